@@ -1,0 +1,123 @@
+//! Reads `MESSAGE_CREATE`. serenity's model would drop a message over one missing field, so these
+//! types name only the fields in use.
+
+use parlor_channel::{
+    Attachment, AttachmentKind, Chat, ChatId, ChatKind, Destination, Inbound, Quote, ReplyHandle,
+    Sender,
+    text::{cut_mentions, occurrences},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+use serenity::model::id::{ChannelId, GuildId, MessageId, RoleId, UserId};
+
+use crate::send::Handle;
+
+const ORDINARY: u8 = 0;
+const REPLY: u8 = 19;
+
+#[derive(Deserialize)]
+pub struct Message {
+    id: MessageId,
+    #[serde(rename = "type")]
+    kind: u8,
+    pub channel_id: ChannelId,
+    pub channel_type: Option<u8>,
+    pub guild_id: Option<GuildId>,
+    author: User,
+    webhook_id: Option<IgnoredAny>,
+    content: String,
+    #[serde(default)]
+    mentions: Vec<User>,
+    #[serde(default)]
+    pub mention_roles: Vec<RoleId>,
+    #[serde(default)]
+    attachments: Vec<File>,
+    referenced_message: Option<Referenced>,
+    /// Holds what was forwarded.
+    #[serde(default)]
+    message_snapshots: Value,
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    pub id: UserId,
+    username: Option<String>,
+    global_name: Option<String>,
+    #[serde(default)]
+    bot: bool,
+}
+
+#[derive(Deserialize)]
+struct Referenced {
+    id: MessageId,
+    author: User,
+    content: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    url: String,
+    filename: Option<String>,
+    content_type: Option<String>,
+}
+
+impl User {
+    pub fn sender(&self) -> Sender {
+        let name = self.global_name.clone().or_else(|| self.username.clone());
+        Sender::person(parlor_channel::UserId::new(self.id), name)
+    }
+}
+
+impl Message {
+    /// The message, if a person meant it for us. `our_role` is the role that Discord makes for a
+    /// bot, which people often pick in its place.
+    pub fn for_us(&self, me: UserId, our_role: Option<RoleId>) -> Option<Inbound> {
+        let from_person = !self.author.bot && self.webhook_id.is_none();
+        let addressed = self.guild_id.is_none()
+            || self.mentions.iter().any(|user| user.id == me)
+            || our_role.is_some_and(|role| self.mention_roles.contains(&role))
+            || self.referenced_message.as_ref().is_some_and(|quoted| quoted.author.id == me);
+        if !(from_person && addressed && matches!(self.kind, ORDINARY | REPLY)) {
+            return None;
+        }
+        let forms = [format!("<@{me}>"), format!("<@!{me}>")];
+        let forms = forms.into_iter().chain(our_role.map(|role| format!("<@&{role}>")));
+        let text = forms.fold(self.content.clone(), |text, form| {
+            cut_mentions(&text, occurrences(&text, &form))
+        });
+
+        let kind = if self.guild_id.is_some() { ChatKind::Group } else { ChatKind::Direct };
+        // A thread is a channel with its own id, so it needs no thread id.
+        let origin = Destination {
+            chat: Chat::new(kind, self.channel_id),
+            reply: Some(ReplyHandle::new(Handle::Message(self.id))),
+        };
+        let id = parlor_channel::MessageId::new(self.id);
+        Some(Inbound {
+            within: Vec::from_iter(self.guild_id.map(ChatId::new)),
+            quote: self.quote(),
+            attachments: self.attachments.iter().map(File::attachment).collect(),
+            ..Inbound::new(id, origin, self.author.sender(), text)
+        })
+    }
+
+    fn quote(&self) -> Option<Quote> {
+        if let Some(Referenced { id, content, .. }) = &self.referenced_message {
+            return Some(Quote { id: Some(id.to_string()), text: content.clone() });
+        }
+        let forwarded = self.message_snapshots[0]["message"]["content"].as_str()?;
+        Some(Quote { id: None, text: Some(forwarded.to_owned()) })
+    }
+}
+
+impl File {
+    fn attachment(&self) -> Attachment {
+        let kind = match self.content_type.as_deref().and_then(|kind| kind.split('/').next()) {
+            Some("image") => AttachmentKind::Image,
+            Some("audio") => AttachmentKind::Audio,
+            Some("video") => AttachmentKind::Video,
+            _ => AttachmentKind::File,
+        };
+        Attachment { kind, key: self.url.clone(), name: self.filename.clone() }
+    }
+}

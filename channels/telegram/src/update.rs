@@ -1,0 +1,305 @@
+//! Reads updates. teloxide's types would lose a message's text over one unknown entity, so these
+//! name only the fields in use.
+
+use std::ops::Range;
+
+use parlor_channel::{
+    Attachment, AttachmentKind, Chat, ChatId, ChatKind, Destination, Event, Inbound, MessageId,
+    Quote, ReplyHandle, Sender, ThreadId, UserId, text::cut_mentions,
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+/// The bot's own identity.
+#[derive(Deserialize)]
+pub struct Me {
+    id: i64,
+    username: String,
+    #[serde(default)]
+    active_usernames: Vec<String>,
+    #[serde(default)]
+    pub can_read_all_group_messages: bool,
+}
+
+impl Me {
+    fn is_named(&self, name: &str) -> bool {
+        let mut names = self.active_usernames.iter().chain([&self.username]);
+        names.any(|ours| ours.eq_ignore_ascii_case(name))
+    }
+}
+
+/// The update's number, which is readable even when the rest is not.
+pub fn id(update: &[u8]) -> Option<i32> {
+    #[derive(Deserialize)]
+    struct Numbered {
+        update_id: i32,
+    }
+    serde_json::from_slice(update).ok().map(|Numbered { update_id }| update_id)
+}
+
+/// What the update means to us, if anything.
+pub fn read(update: &[u8], me: &Me) -> Option<Event> {
+    let update: Update = serde_json::from_slice(update)
+        .inspect_err(|error| tracing::warn!(%error, "skipped an unreadable update"))
+        .ok()?;
+    match update {
+        // Message ids start afresh for each bot, and a channel can be given a new token.
+        Update { message: Some(message), update_id, .. } => {
+            message.into_event(MessageId::new(format!("{}:{update_id}", me.id)), me)
+        }
+        Update { callback_query: Some(Press { from, data }), .. } => {
+            Some(Event::Press { by: UserId::new(from.id), data })
+        }
+        Update { update_id, .. } => {
+            tracing::info!(update_id, "skipped an update of a kind that is not handled");
+            None
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Update {
+    update_id: i64,
+    message: Option<Message>,
+    callback_query: Option<Press>,
+}
+
+#[derive(Deserialize)]
+struct Press {
+    from: User,
+    data: String,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    message_id: i32,
+    from: Option<User>,
+    sender_chat: Option<Place>,
+    chat: Place,
+    message_thread_id: Option<i32>,
+    #[serde(default)]
+    is_topic_message: bool,
+    #[serde(alias = "caption")]
+    text: Option<String>,
+    #[serde(default, alias = "caption_entities")]
+    entities: Vec<Entity>,
+    reply_to_message: Option<Box<Message>>,
+    quote: Option<Selection>,
+    forward_origin: Option<IgnoredAny>,
+    forum_topic_created: Option<IgnoredAny>,
+    migrate_to_chat_id: Option<i64>,
+    migrate_from_chat_id: Option<i64>,
+    #[serde(default)]
+    photo: Vec<File>,
+    document: Option<File>,
+    #[serde(alias = "audio")]
+    voice: Option<File>,
+    #[serde(alias = "video_note")]
+    video: Option<File>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    id: i64,
+    #[serde(default)]
+    is_bot: bool,
+    first_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Place {
+    id: i64,
+    #[serde(rename = "type")]
+    kind: String,
+    title: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Selection {
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct File {
+    file_id: String,
+    file_name: Option<String>,
+    #[serde(default)]
+    width: u32,
+}
+
+#[derive(Deserialize)]
+struct Entity {
+    #[serde(rename = "type")]
+    kind: String,
+    offset: usize,
+    length: usize,
+    user: Option<User>,
+}
+
+impl Entity {
+    /// Telegram counts UTF-16 units.
+    fn bytes(&self, text: &str) -> Option<Range<usize>> {
+        let byte_at = |wanted| {
+            let mut units = 0;
+            text.char_indices().chain([(text.len(), ' ')]).find_map(|(byte, character)| {
+                let here = units;
+                units += character.len_utf16();
+                (here == wanted).then_some(byte)
+            })
+        };
+        Some(byte_at(self.offset)?..byte_at(self.offset.checked_add(self.length)?)?)
+    }
+}
+
+impl Message {
+    fn into_event(self, id: MessageId, me: &Me) -> Option<Event> {
+        let moved = |from, to| Event::ChatMoved { from: ChatId::new(from), to: ChatId::new(to) };
+        match (self.migrate_from_chat_id, self.migrate_to_chat_id) {
+            (Some(from), _) => return Some(moved(from, self.chat.id)),
+            (_, Some(to)) => return Some(moved(self.chat.id, to)),
+            _ => {}
+        }
+        let attachments = self.attachments();
+        if self.text.is_none() && attachments.is_empty() {
+            tracing::debug!(self.message_id, "skipped a message with no text or file");
+            return None;
+        }
+        let kind = if self.chat.kind == "private" { ChatKind::Direct } else { ChatKind::Group };
+        let (text, quote) = if self.forward_origin.is_some() {
+            // Forwarded words are not the sender's: they neither call the bot nor command it.
+            let quote = Quote { id: None, text: self.text.clone() };
+            (kind == ChatKind::Direct).then_some((String::new(), Some(quote)))?
+        } else {
+            (self.words_for(me, kind)?, self.quoted())
+        };
+        // Plain reply chains carry a thread id too.
+        let thread = self.message_thread_id.filter(|_| self.is_topic_message).map(ThreadId::new);
+        let origin = Destination {
+            chat: Chat { thread, ..Chat::new(kind, self.chat.id) },
+            reply: Some(ReplyHandle::new(self.message_id)),
+        };
+        let message = Inbound::new(id, origin, self.sender()?, text);
+        Some(Inbound { quote, attachments, ..message }.into())
+    }
+
+    /// Nobody, for a bot.
+    fn sender(self) -> Option<Sender> {
+        match (self.sender_chat, self.from) {
+            (Some(Place { id, title, .. }), _) => {
+                Some(Sender { id: UserId::new(id), name: title, anonymous: true })
+            }
+            (None, Some(User { id, first_name, is_bot: false })) => {
+                Some(Sender::person(UserId::new(id), first_name))
+            }
+            _ => None,
+        }
+    }
+
+    /// The text without our name, if the message is meant for us.
+    fn words_for(&self, me: &Me, kind: ChatKind) -> Option<String> {
+        let text = self.text.as_deref().unwrap_or_default();
+        let author_replied_to = self.replied_to().and_then(|message| message.from.as_ref());
+        let mut addressed =
+            kind == ChatKind::Direct || author_replied_to.is_some_and(|author| author.id == me.id);
+        let mut ours = Vec::new();
+        for entity in &self.entities {
+            let Some(range) = entity.bytes(text) else { continue };
+            let slice = &text[range.clone()];
+            match (entity.kind.as_str(), slice.split_once('@')) {
+                ("mention", Some((_, name))) if me.is_named(name) => ours.push(range),
+                ("text_mention", _)
+                    if entity.user.as_ref().is_some_and(|user| user.id == me.id) =>
+                {
+                    ours.push(range);
+                }
+                ("bot_command", suffix) if range.start == 0 => match suffix {
+                    None => addressed = true,
+                    Some((command, name)) if me.is_named(name) => {
+                        ours.push(command.len()..range.end)
+                    }
+                    Some(_) => return None,
+                },
+                _ => {}
+            }
+        }
+        (addressed || !ours.is_empty()).then(|| cut_mentions(text, ours))
+    }
+
+    /// In a topic, a message that replies to nothing points at the notice that opened the topic.
+    fn replied_to(&self) -> Option<&Message> {
+        self.reply_to_message.as_deref().filter(|message| message.forum_topic_created.is_none())
+    }
+
+    fn quoted(&self) -> Option<Quote> {
+        let message = self.replied_to()?;
+        let selected = self.quote.as_ref().map(|selection| &selection.text);
+        let text = selected.or(message.text.as_ref()).cloned();
+        Some(Quote { id: Some(message.message_id.to_string()), text })
+    }
+
+    fn attachments(&self) -> Vec<Attachment> {
+        let files = [
+            (AttachmentKind::Image, self.photo.iter().max_by_key(|size| size.width)),
+            (AttachmentKind::File, self.document.as_ref()),
+            (AttachmentKind::Audio, self.voice.as_ref()),
+            (AttachmentKind::Video, self.video.as_ref()),
+        ];
+        let attachment = |(kind, file): (_, Option<&File>)| {
+            file.map(|file| Attachment {
+                kind,
+                key: file.file_id.clone(),
+                name: file.file_name.clone(),
+            })
+        };
+        files.into_iter().filter_map(attachment).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn every_vector_has_its_expected_reading() {
+        let vectors: Value = serde_json::from_str(include_str!("../vectors.json")).unwrap();
+        let me = Me::deserialize(&vectors["bot"]).unwrap();
+        for case in vectors["cases"].as_array().unwrap() {
+            let (name, expect) = (&case["name"], &case["expect"]);
+            let id = |key: &str| expect[key].to_string();
+            match read(case["update"].to_string().as_bytes(), &me) {
+                Some(Event::Message(message)) => {
+                    assert_eq!(expect["addressed"], true, "{name}");
+                    let words = expect["text"].as_str().unwrap();
+                    let text = match expect["command"].as_str() {
+                        Some(command) => format!("/{command} {words}"),
+                        None => words.to_owned(),
+                    };
+                    assert_eq!(message.text, text.trim(), "{name}");
+                    let chat = message.origin.chat;
+                    assert_eq!(chat.id.as_str(), id("chat_id"), "{name}");
+                    assert_eq!(chat.thread.map_or("null".into(), |t| t.to_string()), id("thread"));
+                    assert_eq!(message.sender.id.as_str(), id("sender_id"), "{name}");
+                    let reply_to = message.quote.and_then(|quote| quote.id);
+                    assert_eq!(reply_to.unwrap_or("null".into()), id("reply_to"), "{name}");
+                    let file = message.attachments.first().map(|file| &file.key);
+                    assert_eq!(json!(file), expect["file_id"], "{name}");
+                }
+                Some(Event::ChatMoved { from, to }) => {
+                    let moved = format!(r#"{{"from":{from},"to":{to}}}"#);
+                    assert_eq!(moved, id("migrate"), "{name}");
+                }
+                Some(Event::Press { by, data }) => {
+                    assert_eq!(
+                        (by.to_string(), json!(data)),
+                        (id("sender_id"), expect["data"].clone())
+                    );
+                }
+                None => {
+                    assert_eq!(expect["addressed"], false, "{name}");
+                    assert!(expect["migrate"].is_null() && expect["data"].is_null(), "{name}");
+                }
+            }
+        }
+    }
+}

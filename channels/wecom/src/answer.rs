@@ -1,0 +1,44 @@
+use parlor_channel::{Fault, http};
+use reqwest::RequestBuilder;
+use serde::Deserialize;
+
+/// The answer to any call. Failures come as an `errcode`, under HTTP 200.
+#[derive(Deserialize)]
+pub struct Answer {
+    pub errcode: i64,
+    #[serde(default)]
+    errmsg: String,
+    #[serde(default)]
+    pub access_token: String,
+    #[serde(default)]
+    pub expires_in: u64,
+    #[serde(default)]
+    pub invaliduser: String,
+    #[serde(default)]
+    pub unlicenseduser: String,
+}
+
+impl Answer {
+    pub async fn to(request: RequestBuilder) -> Result<Self, Fault> {
+        let response = request.timeout(http::TIMEOUT).send().await?;
+        Ok(response.error_for_status()?.json().await?)
+    }
+
+    pub fn refuses_token(&self) -> bool {
+        matches!(self.errcode, 40014 | 42001)
+    }
+
+    pub fn success(self) -> Result<Self, Fault> {
+        let reason = format!("{} {}", self.errcode, self.errmsg);
+        let advise = |advice: &str| Fault::Misconfigured(format!("{advice} ({reason})"));
+        Err(match self.errcode {
+            0 => return Ok(self),
+            40001 | 40013 | 40056 | 301_002 => advise("check corp_id, agent_id and secret"),
+            60020 => advise("add this server's address to the app's trusted IPs"),
+            45009 => Fault::throttled(60.0),
+            -1 | 45033 => Fault::Passing(reason),
+            _ if self.refuses_token() => Fault::Passing(reason),
+            _ => Fault::Rejected(reason),
+        })
+    }
+}

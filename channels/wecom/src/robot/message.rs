@@ -1,0 +1,140 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parlor_channel::{
+    Attachment, AttachmentKind, Chat, ChatKind, Destination, Event, Inbound, MessageId, Quote,
+    ReplyHandle, Sender, UserId,
+    text::{cut_mentions, occurrences},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::streams;
+
+const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
+
+pub enum Reading {
+    Event(Event),
+    Poll { stream_id: String },
+}
+
+/// What is needed to answer a message.
+#[derive(Serialize, Deserialize)]
+pub struct Handle {
+    /// The message's own id, so that a redelivery joins the same stream.
+    pub stream_id: String,
+    pub stream_ends_at: Timestamp,
+    pub response_url: Option<String>,
+}
+
+/// What a decrypted callback means to us, if anything.
+pub fn read(json: &str, robot_name: Option<&str>) -> Option<Reading> {
+    let body: Value = serde_json::from_str(json).unwrap_or_default();
+    let reading = match body["msgtype"].as_str() {
+        Some("stream") => {
+            string(&body["stream"]["id"]).map(|stream_id| Reading::Poll { stream_id })
+        }
+        Some("event") => press(&body).map(Reading::Event),
+        _ => message(&body, robot_name).map(|message| Reading::Event(message.into())),
+    };
+    if reading.is_none() {
+        let (msgtype, event) = (body["msgtype"].as_str(), body["event"]["eventtype"].as_str());
+        tracing::info!(msgtype, event, "skipped a callback of a kind that is not handled");
+    }
+    reading
+}
+
+fn string(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+fn press(body: &Value) -> Option<Event> {
+    let data = string(&body["event"]["template_card_event"]["event_key"])?;
+    Some(Event::Press { by: UserId::new(string(&body["from"]["userid"])?), data })
+}
+
+/// A group's message comes only when it mentions the robot, so each one is meant for us.
+fn message(body: &Value, robot_name: Option<&str>) -> Option<Inbound> {
+    let (id, user) = (string(&body["msgid"])?, string(&body["from"]["userid"])?);
+    let chat = match body["chattype"].as_str()? {
+        "single" => Chat::new(ChatKind::Direct, &user),
+        _ => Chat::new(ChatKind::Group, string(&body["chatid"])?),
+    };
+    let (text, attachments) = content(body)?;
+    let text = match robot_name {
+        Some(name) => {
+            let mention = format!("@{name}");
+            let whole = occurrences(&text, &mention).filter(|found| {
+                !text[found.end..].starts_with(|c: char| c.is_ascii_alphanumeric())
+            });
+            cut_mentions(&text, whole)
+        }
+        // With no name to look for, a mention that opens a group's message is taken as ours.
+        None if chat.kind == ChatKind::Group && text.starts_with('@') => {
+            text.split_once(char::is_whitespace).map_or("", |(_, rest)| rest).trim().to_owned()
+        }
+        None => text,
+    };
+    let handle = ReplyHandle::new(Handle {
+        stream_id: id.clone(),
+        stream_ends_at: Timestamp::now() + streams::LIFETIME - Duration::from_secs(30),
+        response_url: string(&body["response_url"]),
+    });
+    let origin = Destination { chat, reply: Some(handle.expiring(RESPONSE_URL_LIFETIME)) };
+    let sender = Sender::person(UserId::new(user), None);
+    let quote = content(&body["quote"]).map(|(text, _)| Quote { id: None, text: Some(text) });
+    Some(Inbound { quote, attachments, ..Inbound::new(MessageId::new(id), origin, sender, text) })
+}
+
+/// Reads a message, a quotation or an item of either: each has a field named by its `msgtype`.
+fn content(holder: &Value) -> Option<(String, Vec<Attachment>)> {
+    let msgtype = holder["msgtype"].as_str()?;
+    let field = &holder[msgtype];
+    let kind = match msgtype {
+        "text" | "voice" => return Some((string(&field["content"])?, Vec::new())),
+        "mixed" => {
+            let (texts, attachments): (Vec<_>, Vec<_>) =
+                field["msg_item"].as_array()?.iter().filter_map(content).unzip();
+            return Some((texts.join("\n").trim().to_owned(), attachments.concat()));
+        }
+        "image" => AttachmentKind::Image,
+        "video" => AttachmentKind::Video,
+        "file" => AttachmentKind::File,
+        _ => return None,
+    };
+    Some((String::new(), vec![Attachment { kind, key: string(&field["url"])?, name: None }]))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_callback_vector_has_its_expected_reading() {
+        let vectors = crate::vectors();
+        let cases = vectors["robot_webhook"]["callbacks"].as_array().unwrap();
+        for (case, robot_name) in cases.iter().flat_map(|c| [(c, Some("Helper")), (c, None)]) {
+            let (name, expect) = (&case["name"], &case["expect"]);
+            match read(case["plaintext"].as_str().unwrap(), robot_name) {
+                Some(Reading::Event(Event::Message(message))) => {
+                    let chat = &message.origin.chat;
+                    assert_eq!(json!(chat.id), expect["conversation"], "{name}");
+                    assert_eq!(chat.kind == ChatKind::Group, expect["is_group"], "{name}");
+                    assert_eq!(json!(message.sender.id), expect["userid"], "{name}");
+                    let text = expect["text_contains_in_order"][0].as_str().unwrap_or_default();
+                    assert_eq!(message.text, text, "{name}");
+                    assert_eq!(json!(message.quote.and_then(|q| q.text)), expect["quoted_text"]);
+                    let media = expect["media_count"].as_u64().unwrap_or(0);
+                    assert_eq!(message.attachments.len() as u64, media, "{name}");
+                }
+                Some(Reading::Event(Event::Press { data, .. })) => {
+                    assert_eq!(data, expect["event_key"])
+                }
+                Some(Reading::Poll { stream_id }) => assert_eq!(stream_id, expect["stream_id"]),
+                _ => assert_eq!(expect, &json!({"not_a_user_message": true}), "{name}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::oneshot, time::Instant};
+
+/// How long the platform polls a stream.
+pub const LIFETIME: Duration = Duration::from_secs(360);
+/// With no poll for this long, the platform has given the stream up.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// The final text of streams, kept so that a repeated poll gets the same answer.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<String, Finished>>);
+
+struct Finished {
+    content: String,
+    at: Instant,
+    taken: Option<oneshot::Sender<()>>,
+}
+
+impl Streams {
+    /// The stream's final text, if it has one yet.
+    pub fn poll(&self, id: &str) -> Option<String> {
+        let mut streams = self.lock();
+        let finished = streams.get_mut(id)?;
+        if let Some(taken) = finished.taken.take() {
+            let _ = taken.send(());
+        }
+        Some(finished.content.clone())
+    }
+
+    /// Finishes the stream with this text, and says whether a poll came for it. If none did, the
+    /// stream is left empty, so that the text can go another way without showing twice.
+    pub async fn offer(&self, id: &str, content: &str) -> bool {
+        // The text was offered before, and is now going that other way.
+        if self.lock().contains_key(id) {
+            return false;
+        }
+        let (taken, mut was_taken) = oneshot::channel();
+        self.finish(id, content, Some(taken));
+        if tokio::time::timeout(PATIENCE, &mut was_taken).await.is_ok() {
+            return true;
+        }
+        self.close(id);
+        was_taken.try_recv().is_ok()
+    }
+
+    /// Finishes the stream with no text.
+    pub fn close(&self, id: &str) {
+        self.finish(id, "", None);
+    }
+
+    fn finish(&self, id: &str, content: &str, taken: Option<oneshot::Sender<()>>) {
+        let mut streams = self.lock();
+        streams.retain(|_, finished| finished.at.elapsed() < LIFETIME);
+        let finished = Finished { content: content.to_owned(), at: Instant::now(), taken };
+        streams.insert(id.to_owned(), finished);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Finished>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,22 @@
+//! The system prompt, in layers from the most shared to the least.
+//!
+//! Nothing in it may vary with the time, the chat or the speaker: that would cost the cache.
+
+use super::rules::Rules;
+
+const ROLE: &str = "You are Parlor, an assistant in a team's chat. You answer questions, and get work done with your tools in the team's workspace.";
+const CONDUCT: &str = include_str!("prompt.md");
+
+/// The part that all of a project's sessions share.
+pub fn shared(role: Option<&str>, rules: &Rules) -> String {
+    format!("{}\n\n{}{}", role.unwrap_or(ROLE).trim(), CONDUCT.trim_end(), sections(rules.shared()))
+}
+
+/// The part for an owner's direct chat.
+pub fn private(rules: &Rules) -> String {
+    sections(rules.private()).trim_start().to_owned()
+}
+
+fn sections<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    files.map(|(name, text)| format!("\n\n# {name}\n{text}")).collect()
+}

@@ -1,0 +1,210 @@
+//! The workspace's files that go into the prompt, and when a change to them is trusted.
+//!
+//! They steer everyone's turns, an owner's too. So they are trusted as first found, and once
+//! anyone but an owner may write, a later change waits until an owner accepts it.
+
+use std::{collections::BTreeMap, io::Read, sync::Arc};
+
+use anyhow::Result;
+use cap_std::{ambient_authority, fs::Dir};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::Project,
+    ids,
+    store::{Record, Store},
+    tools::open_regular,
+};
+
+/// Of these, only the first that is found counts.
+const PROJECT_RULES: [&str; 3] = [".clackyrules", ".cursorrules", "CLAUDE.md"];
+const SHARED: [&str; 4] = ["AGENTS.md", "TOOLS.md", "SOUL.md", "IDENTITY.md"];
+const PRIVATE: [&str; 2] = ["USER.md", "MEMORY.md"];
+
+const MAX_FILE_CHARS: usize = 20_000;
+const MAX_TOTAL_CHARS: usize = 60_000;
+/// Of a subfolder's rules, the prompt holds the start and the file's name.
+const SUBFOLDER_LINES: usize = 5;
+const MAX_SUBFOLDERS: usize = 200;
+
+/// Names and texts, in the order of the prompt.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rules(Vec<(String, String)>);
+
+impl Rules {
+    fn read(project: &Project) -> Self {
+        let Ok(dir) = Dir::open_ambient_dir(&project.workspace, ambient_authority()) else {
+            return Self::default();
+        };
+        let file = |name: &str| Some((name.to_owned(), read_text(&dir, name)?));
+        let mut files = Vec::from_iter(PROJECT_RULES.into_iter().find_map(file));
+        files.extend(SHARED.into_iter().chain(PRIVATE).filter_map(file));
+        files.extend(subfolder_rules(&dir));
+
+        let mut room = MAX_TOTAL_CHARS;
+        for (_, text) in &mut files {
+            if let Some((end, _)) = text.char_indices().nth(room.min(MAX_FILE_CHARS)) {
+                text.replace_range(end.., "\n[Cut here. The file has the rest.]");
+            }
+            room = room.saturating_sub(text.chars().count());
+        }
+        Self(files)
+    }
+
+    pub fn shared(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.files().filter(|(name, _)| !PRIVATE.contains(name))
+    }
+
+    pub fn private(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.files().filter(|(name, _)| PRIVATE.contains(name))
+    }
+
+    fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, text)| (name.as_str(), text.as_str()))
+    }
+
+    fn fingerprint(&self) -> String {
+        ids::digest(&self.files().flat_map(<[&str; 2]>::from).collect::<Vec<_>>())[..12].to_owned()
+    }
+}
+
+fn read_text(dir: &Dir, name: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    let file = open_regular(dir, name.as_ref()).ok()?;
+    file.take(4 * (MAX_FILE_CHARS as u64 + 2)).read_to_end(&mut bytes).ok()?;
+    let text =
+        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+    if text.contains('\0') {
+        tracing::warn!("{name} is left out of the prompt: save it as UTF-8");
+        return None;
+    }
+    (!text.is_empty()).then(|| parlor_channel::redact(text))
+}
+
+fn subfolder_rules(dir: &Dir) -> BTreeMap<String, String> {
+    let entries = dir.entries().into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let start = |folder: cap_std::fs::DirEntry| {
+        let name = format!("{}/{}", folder.file_name().to_str()?, PROJECT_RULES[0]);
+        let text = read_text(dir, &name)?;
+        let lines: Vec<_> = text.lines().take(SUBFOLDER_LINES).collect();
+        Some((
+            name,
+            format!("{}\n[Read the whole file before working in its folder.]", lines.join("\n")),
+        ))
+    };
+    folders.take(MAX_SUBFOLDERS).filter_map(start).collect()
+}
+
+/// Kept for each project.
+#[derive(Default, Serialize, Deserialize)]
+struct Trusted {
+    rules: Option<Rules>,
+    /// The fingerprint of the last change that an owner was told about.
+    announced: String,
+}
+
+impl Record for Trusted {
+    const KIND: &str = "rules";
+}
+
+/// Whether anyone but an owner has ever been allowed to write. It is never unset, as what they
+/// wrote outlasts their access.
+#[derive(Default, Serialize, Deserialize)]
+struct OthersMayWrite(bool);
+
+impl Record for OthersMayWrite {
+    const KIND: &str = "others-may-write";
+}
+
+/// A change that waits for an owner.
+pub struct Proposal {
+    trusted: Rules,
+    found: Rules,
+}
+
+impl Proposal {
+    /// Names exactly this change, so that an owner accepts what they saw and nothing later.
+    pub fn code(&self) -> String {
+        self.found.fingerprint()
+    }
+
+    pub fn diff(&self) -> String {
+        let mut texts = BTreeMap::<&str, [String; 2]>::new();
+        for (side, rules) in [&self.trusted, &self.found].into_iter().enumerate() {
+            for (name, text) in rules.files() {
+                texts.entry(name).or_default()[side] = format!("{text}\n");
+            }
+        }
+        let diff = |(name, [old, new]): (&str, [String; 2])| {
+            similar::TextDiff::from_lines(&old, &new).unified_diff().header(name, name).to_string()
+        };
+        texts.into_iter().map(diff).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct RuleBook(pub Arc<dyn Store>);
+
+impl RuleBook {
+    /// The rules to put in a prompt.
+    pub async fn current(&self, project: &Arc<Project>) -> Result<Rules> {
+        let proposal = self.review(project).await?;
+        Ok(proposal.trusted)
+    }
+
+    pub async fn pending(&self, project: &Arc<Project>) -> Result<Option<Proposal>> {
+        Ok(Some(self.review(project).await?).filter(|proposal| proposal.found != proposal.trusted))
+    }
+
+    /// Whether a change waits that no owner has been told about. It then counts as told.
+    pub async fn has_news(&self, project: &Arc<Project>) -> Result<bool> {
+        let Some(code) = self.pending(project).await?.map(|proposal| proposal.code()) else {
+            return Ok(false);
+        };
+        if self.0.get::<Trusted>(&project.name).await?.announced == code {
+            return Ok(false);
+        }
+        self.0.update(&project.name, |trusted: &mut Trusted| trusted.announced = code).await?;
+        Ok(true)
+    }
+
+    pub async fn accept(&self, project: &Project, proposal: Proposal) -> Result<()> {
+        self.trust(project, proposal.found).await
+    }
+
+    /// Call before anyone but an owner is allowed to write. The files as they are now, which only
+    /// owners can have written, are the last to be trusted unseen.
+    pub async fn guard(&self, projects: impl Iterator<Item = &Arc<Project>>) -> Result<()> {
+        for project in projects {
+            self.review(project).await?;
+        }
+        if !self.is_guarded().await? {
+            self.0.update("", |OthersMayWrite(may)| *may = true).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn is_guarded(&self) -> Result<bool> {
+        Ok(self.0.get::<OthersMayWrite>("").await?.0)
+    }
+
+    /// Reads the files, and trusts them if that needs no owner.
+    async fn review(&self, project: &Arc<Project>) -> Result<Proposal> {
+        let to_read = project.clone();
+        let found = tokio::task::spawn_blocking(move || Rules::read(&to_read)).await?;
+        match self.0.get::<Trusted>(&project.name).await?.rules {
+            Some(trusted) if trusted == found || self.is_guarded().await? => {
+                Ok(Proposal { trusted, found })
+            }
+            _ => {
+                self.trust(project, found.clone()).await?;
+                Ok(Proposal { trusted: found.clone(), found })
+            }
+        }
+    }
+
+    async fn trust(&self, project: &Project, rules: Rules) -> Result<()> {
+        self.0.update(&project.name, |trusted: &mut Trusted| trusted.rules = Some(rules)).await
+    }
+}

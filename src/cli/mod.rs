@@ -1,0 +1,73 @@
+//! The command line.
+
+mod logging;
+mod serve;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::Config,
+    manager::COMMANDS,
+    platforms::PLATFORMS,
+    sandbox::{Sandbox, warden},
+};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Arguments {
+    /// [default: ./config.toml, or else environment variables]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run the server (the default)
+    Serve,
+    /// Check the config, and exit
+    Check,
+    #[command(name = warden::SUBCOMMAND, hide = true)]
+    Warden,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { config, action } = Arguments::parse();
+    let run = match action.unwrap_or(Action::Serve) {
+        Action::Serve => serve::run,
+        Action::Check => check,
+        Action::Warden => return warden::main(),
+    };
+    match Config::load(config.as_deref(), PLATFORMS, COMMANDS).and_then(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", parlor_channel::redact(format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn check(config: Config) -> Result<()> {
+    println!("The config is valid.");
+    print_findings(&config, &sandbox(&config));
+    Ok(())
+}
+
+fn sandbox(config: &Config) -> Sandbox {
+    Sandbox::new(config.landlock_level, config.private_paths(), config.limits.commands.get())
+}
+
+fn print_findings(config: &Config, sandbox: &Sandbox) {
+    println!("{}", sandbox.describe());
+    for project in config.projects.values().filter(|project| !project.sandboxed) {
+        println!(
+            "The sandbox is off for the project `{}`: its commands can read this server's keys.",
+            project.name
+        );
+    }
+    config.remarks.iter().for_each(|remark| println!("{remark}"));
+}

@@ -1,0 +1,232 @@
+//! The operator's settings, from a file or from the environment. `config.example.toml` documents
+//! every key.
+
+mod channel;
+mod environment;
+mod model;
+mod project;
+mod source;
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    num::{NonZeroU8, NonZeroU32},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use parlor_channel::{Backoff, BaseUrl, CommandInfo, Secret};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IgnoredAny},
+};
+
+pub use self::{
+    channel::{Binding, ConfiguredChannel, Platform, Policy},
+    model::{Api, ModelConfig},
+    project::Project,
+};
+use self::{project::ProjectConfig, source::Source};
+use crate::level::Level;
+
+pub const DEFAULT_PROJECT: &str = "default";
+
+pub struct Config {
+    /// Absolute, like every path here.
+    pub file: Option<PathBuf>,
+    pub data_dir: PathBuf,
+    pub files_dir: PathBuf,
+    pub landlock_level: Option<NonZeroU8>,
+    pub listen: SocketAddr,
+    pub control_token: Option<Secret>,
+    pub model: Option<ModelConfig>,
+    pub projects: BTreeMap<String, Arc<Project>>,
+    pub channels: Vec<ConfiguredChannel>,
+    pub hooks: Hooks,
+    pub limits: Limits,
+    pub backoff: Backoff,
+    /// What is missing or has no effect. The server starts all the same.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    data_dir: Option<PathBuf>,
+    files_dir: Option<PathBuf>,
+    landlock_level: Option<NonZeroU8>,
+    server: Server,
+    models: BTreeMap<String, ModelConfig>,
+    projects: BTreeMap<String, ProjectConfig>,
+    /// Each is read apart, by its own platform.
+    channels: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
+    hooks: Hooks,
+    limits: Limits,
+    retry: Retry,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Server {
+    listen: Option<SocketAddr>,
+    token: Option<Secret>,
+    public_url: Option<BaseUrl>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    pub token: Option<Secret>,
+    pub tools: Level,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self { token: None, tools: Level::Read }
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub turns: Count<256>,
+    pub commands: Count<16>,
+    pub queue: Count<32>,
+    pub steps: Count<100>,
+    pub turn_seconds: Seconds<1_800_000>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Retry {
+    first_seconds: Seconds<1000>,
+    max_seconds: Seconds<60_000>,
+}
+
+/// A number above zero.
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct Count<const DEFAULT: usize>(Option<NonZeroU32>);
+
+impl<const DEFAULT: usize> Count<DEFAULT> {
+    pub fn get(self) -> usize {
+        self.0.map_or(DEFAULT, |count| count.get() as usize)
+    }
+}
+
+/// A span of time, written in seconds.
+#[derive(Clone, Copy)]
+pub struct Seconds<const DEFAULT_MILLISECONDS: u64>(pub Duration);
+
+impl<const DEFAULT_MILLISECONDS: u64> Default for Seconds<DEFAULT_MILLISECONDS> {
+    fn default() -> Self {
+        Self(Duration::from_millis(DEFAULT_MILLISECONDS))
+    }
+}
+
+impl<'de, const DEFAULT_MILLISECONDS: u64> Deserialize<'de> for Seconds<DEFAULT_MILLISECONDS> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match f64::deserialize(deserializer)? {
+            seconds @ 0.001..=604_800.0 => Ok(Self(Duration::from_secs_f64(seconds))),
+            _ => Err(D::Error::custom("expected seconds, from 0.001 to 604800 (a week)")),
+        }
+    }
+}
+
+impl Config {
+    /// Reads `file`, or else `./config.toml`, or else the environment. Changes nothing on disk.
+    pub fn load(
+        file: Option<&Path>,
+        platforms: &[Platform],
+        commands: &'static [CommandInfo],
+    ) -> Result<Self> {
+        let file = file.or(Some(Path::new("config.toml")).filter(|path| path.exists()));
+        let text = match file {
+            Some(path) => source::read(path)?,
+            None => environment::document(platforms),
+        };
+        let source = Source::parse(file, &text)?;
+        let mut document: Document = source.read(&[], |_| true, &[])?;
+
+        let file = file.map(std::path::absolute).transpose()?;
+        let base = file.as_deref().and_then(Path::parent);
+        let base = base.map_or_else(std::env::current_dir, |dir| Ok(dir.to_owned()))?;
+        let data_dir =
+            project::resolve(&base, &document.data_dir.unwrap_or_else(environment::data_dir));
+        let files_dir =
+            project::resolve(&base, &document.files_dir.unwrap_or(data_dir.join("files")));
+        let file = file.map(|file| project::resolve(&base, &file));
+
+        document.projects.entry(DEFAULT_PROJECT.into()).or_default();
+        let places = project::Places {
+            base: &base,
+            file: file.as_deref(),
+            data_dir: &data_dir,
+            files_dir: &files_dir,
+        };
+        let projects = project::resolve_all(document.projects, &places, &source)?;
+
+        let public_url = document.server.public_url.as_ref();
+        let reader = channel::Reader {
+            source: &source,
+            platforms,
+            commands,
+            public_url,
+            projects: &projects,
+        };
+        let channels: Vec<_> =
+            document.channels.keys().map(|name| reader.read(name)).collect::<Result<_>>()?;
+
+        let model = model::take_main(&mut document.models, &source)?;
+        let unused = document
+            .models
+            .keys()
+            .map(|name| format!("[models.{name}] is not used; only [models.main] is."));
+        let mut remarks: Vec<_> = unused.collect();
+        remarks.extend(environment::missing(
+            file.is_some(),
+            model.is_some(),
+            !channels.is_empty(),
+            platforms,
+        ));
+
+        let Retry { first_seconds: Seconds(first), max_seconds: Seconds(cap) } = document.retry;
+        let Document { landlock_level, server, hooks, limits, .. } = document;
+        let listen = server.listen.map_or_else(environment::listen, Ok)?;
+        let backoff = Backoff { first, cap };
+        Ok(Self {
+            file,
+            data_dir,
+            files_dir,
+            landlock_level,
+            listen,
+            control_token: server.token,
+            model,
+            projects,
+            channels,
+            hooks,
+            limits,
+            backoff,
+            remarks,
+        })
+    }
+
+    /// What no command may read, even where it lies under a system directory.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let beside_config = self.file.as_ref().map(|file| file.with_file_name(".env"));
+        let in_current_dir = std::env::current_dir().ok().map(|dir| dir.join(".env"));
+        let workspaces = self.projects.values().map(|project| project.workspace.clone());
+        let ours =
+            [self.data_dir.clone(), self.files_dir.clone()].into_iter().chain(self.file.clone());
+        ours.chain(beside_config).chain(in_current_dir).chain(workspaces).collect()
+    }
+}
+
+/// Names become parts of URLs, paths and keys.
+fn check_name(source: &Source<'_>, table: &str, name: &str) -> Result<()> {
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_')) {
+        return Err(source.error(&[table, name], "a name takes only letters, digits, - and _"));
+    }
+    Ok(())
+}

@@ -1,0 +1,162 @@
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use parlor_channel::Secret;
+use serde::Deserialize;
+
+use super::{check_name, source::Source};
+
+/// A variable with one of these in its name is masked in all output.
+const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
+
+/// A workspace, and the terms on which the tools work in it.
+pub struct Project {
+    pub name: String,
+    pub workspace: PathBuf,
+    /// Replaces the opening of the system prompt.
+    pub role: Option<String>,
+    /// Beyond the system directories.
+    pub readable: Vec<PathBuf>,
+    /// Passed to commands.
+    pub env: Vec<(String, String)>,
+    pub network: bool,
+    pub sandboxed: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectConfig {
+    workspace: Option<PathBuf>,
+    role: Option<String>,
+    readable: Vec<PathBuf>,
+    env: Vec<String>,
+    network: Option<bool>,
+    sandbox: Option<Switch>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Switch {
+    On,
+    Off,
+}
+
+/// The server's own paths.
+pub struct Places<'a> {
+    /// What relative paths start from.
+    pub base: &'a Path,
+    pub file: Option<&'a Path>,
+    pub data_dir: &'a Path,
+    pub files_dir: &'a Path,
+}
+
+pub fn resolve_all(
+    configs: BTreeMap<String, ProjectConfig>,
+    places: &Places<'_>,
+    source: &Source<'_>,
+) -> Result<BTreeMap<String, Arc<Project>>> {
+    let mut projects = BTreeMap::new();
+    for (name, config) in configs {
+        check_name(source, "projects", &name)?;
+        let project = config
+            .resolve(&name, places)
+            .map_err(|(key, problem)| source.error(&["projects", &name, key], problem))?;
+        projects.insert(name, Arc::new(project));
+    }
+    for (name, project) in &projects {
+        let readable = project.readable.iter().map(|path| ("readable", path));
+        for (key, path) in readable.chain([("workspace", &project.workspace)]) {
+            if let Some(problem) = places.exposure(path, key == "workspace", &projects) {
+                return Err(
+                    source.error(&["projects", name, key], format!("{} {problem}", path.display()))
+                );
+            }
+        }
+    }
+    Ok(projects)
+}
+
+impl ProjectConfig {
+    fn resolve(self, name: &str, places: &Places<'_>) -> Result<Project, (&'static str, String)> {
+        let sandboxed = self.sandbox != Some(Switch::Off);
+        let network = self.network.unwrap_or(true);
+        if !network && !sandboxed {
+            return Err(("network", "only the sandbox can turn the network off".into()));
+        }
+        let pass = |name: String| {
+            let value =
+                env::var(&name).map_err(|_| ("env", format!("the variable {name} is not set")))?;
+            if SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) {
+                Secret::new(&value);
+            }
+            Ok((name, value))
+        };
+        let workspace = self.workspace.unwrap_or(places.workspaces_dir().join(name));
+        Ok(Project {
+            name: name.to_owned(),
+            workspace: resolve(places.base, &workspace),
+            role: self.role,
+            readable: self.readable.iter().map(|path| resolve(places.base, path)).collect(),
+            env: self.env.into_iter().map(pass).collect::<Result<_, _>>()?,
+            network,
+            sandboxed,
+        })
+    }
+}
+
+impl Places<'_> {
+    fn workspaces_dir(&self) -> PathBuf {
+        self.data_dir.join("workspaces")
+    }
+
+    /// Why it would be unsafe to open `path` to the tools, if it would.
+    fn exposure(
+        &self,
+        path: &Path,
+        writable: bool,
+        projects: &BTreeMap<String, Arc<Project>>,
+    ) -> Option<String> {
+        let program = env::current_exe().ok().filter(|_| writable);
+        let guarded = [
+            ("the config file", self.file),
+            ("the data folder", Some(self.data_dir)),
+            ("the chats' files", Some(self.files_dir)),
+            ("the parlor program", program.as_deref()),
+        ];
+        if let Some((what, _)) =
+            guarded.iter().find(|(_, inner)| inner.is_some_and(|inner| inner.starts_with(path)))
+        {
+            return Some(format!("holds {what}, which the agent must not reach"));
+        }
+        let private = ["store", "sessions"].map(|name| self.data_dir.join(name));
+        if path.starts_with(self.files_dir) || private.iter().any(|dir| path.starts_with(dir)) {
+            return Some("lies within the server's private data".into());
+        }
+        // A command could swap it for a link to anywhere.
+        let outer = projects
+            .values()
+            .find(|other| path != other.workspace && path.starts_with(&other.workspace))?;
+        Some(format!("lies within the workspace of the project `{}`", outer.name))
+    }
+}
+
+/// An absolute path with no link or `..` in it, as far as it exists yet. `~` is the user's home.
+pub fn resolve(base: &Path, path: &Path) -> PathBuf {
+    let in_home =
+        path.strip_prefix("~").ok().zip(env::home_dir()).map(|(rest, home)| home.join(rest));
+    in_home.unwrap_or_else(|| base.join(path)).components().fold(
+        PathBuf::new(),
+        |mut resolved, component| {
+            match component {
+                Component::ParentDir => drop(resolved.pop()),
+                other => resolved.push(other),
+            }
+            resolved.canonicalize().unwrap_or(resolved)
+        },
+    )
+}

@@ -1,0 +1,21 @@
+//! Parlor puts one AI agent into a team's chats. `docs/architecture.md` is the map.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("Parlor's sandbox needs Linux on x86-64 or arm64. Elsewhere, use the Dockerfile.");
+
+mod agent;
+mod cli;
+mod config;
+mod ids;
+mod level;
+mod manager;
+mod model;
+mod platforms;
+mod sandbox;
+mod server;
+mod store;
+mod tools;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

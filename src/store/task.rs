@@ -1,0 +1,64 @@
+//! What the inbox and the outbox hold.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use parlor_channel::{Destination, Inbound};
+use serde::{Deserialize, Serialize};
+
+use crate::ids;
+
+/// Counts up in the order of acceptance, from 1, and is never used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskId(pub u64);
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub accepted_at: Timestamp,
+    pub work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Message { channel: String, message: Box<Inbound> },
+    Webhook(WebhookTask),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WebhookTask {
+    pub run_id: String,
+    pub name: Option<String>,
+    pub prompt: String,
+    pub deliver_to: Option<Route>,
+}
+
+impl Work {
+    /// The same for each delivery of this work, and for no other.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Message { channel, message } => ids::digest(&[channel, message.id.as_str()]),
+            Self::Webhook(task) => ids::digest(&[&task.run_id]),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Route {
+    pub channel: String,
+    pub destination: Destination,
+}
+
+/// The reply to one task.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Delivery {
+    pub task: TaskId,
+    pub route: Route,
+    /// The parts' idempotency keys derive from it.
+    pub key: String,
+    pub created_at: Timestamp,
+    /// Markdown, each within the platform's limit.
+    pub parts_left: VecDeque<String>,
+    pub parts_done: usize,
+}

@@ -1,0 +1,150 @@
+//! The tools, and the one path that every call takes: look-up, rights, running, masking, a cap.
+
+mod edit;
+mod excerpt;
+mod file_reader;
+mod glob;
+mod grep;
+mod scope;
+mod terminal;
+mod walk;
+mod write;
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::BoxFuture;
+use parlor_channel::redact;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use self::excerpt::Excerpt;
+pub use self::scope::open_regular;
+use crate::{
+    config::Project,
+    ids,
+    level::Level,
+    model::{Flaw, ToolCall, ToolSpec},
+    sandbox::Sandbox,
+};
+
+/// The model is offered all of them, whoever asks, so that everyone shares one cached prompt.
+const TOOLS: [Tool; 6] =
+    [terminal::TOOL, file_reader::TOOL, write::TOOL, edit::TOOL, glob::TOOL, grep::TOOL];
+/// Each tool keeps to less, in its own way. This is for what they miss.
+const MAX_RESULT_BYTES: usize = 48_000;
+
+/// On whose behalf a tool runs.
+#[derive(Clone)]
+pub struct Caller {
+    pub level: Level,
+    pub project: Arc<Project>,
+    /// Holds the audience's own `files`, `home` and `tmp`.
+    pub audience_dir: PathBuf,
+}
+
+struct Tool {
+    name: &'static str,
+    description: &'static str,
+    /// A JSON schema.
+    parameters: &'static str,
+    /// The file tools also work in the audience's own folders, so they judge each path.
+    needs: Level,
+    has_effects: bool,
+    run: fn(Invocation<'_>) -> BoxFuture<'_, Result<String>>,
+}
+
+#[derive(Clone, Copy)]
+struct Invocation<'a> {
+    caller: &'a Caller,
+    arguments: &'a str,
+    sandbox: &'a Sandbox,
+}
+
+impl Invocation<'_> {
+    fn arguments<A: DeserializeOwned>(self) -> Result<A> {
+        serde_json::from_str(self.arguments).context("Wrong arguments")
+    }
+
+    /// Runs file work off the async threads.
+    async fn blocking<A>(self, work: fn(&Caller, A) -> Result<String>) -> Result<String>
+    where
+        A: DeserializeOwned + Send + 'static,
+    {
+        let (caller, arguments) = (self.caller.clone(), self.arguments()?);
+        tokio::task::spawn_blocking(move || work(&caller, arguments)).await?
+    }
+}
+
+pub struct Toolbox {
+    sandbox: Sandbox,
+    specs: Vec<ToolSpec>,
+    fingerprint: String,
+}
+
+impl Toolbox {
+    pub fn new(sandbox: Sandbox) -> Result<Self> {
+        let spec = |&Tool { name, description, parameters, .. }: &Tool| {
+            let compact: String = parameters.lines().map(str::trim).collect();
+            Ok(ToolSpec { name, description, parameters: RawValue::from_string(compact)? })
+        };
+        let specs = TOOLS.iter().map(spec).collect::<Result<_>>()?;
+        let fingerprint = ids::digest(
+            TOOLS.map(|tool| [tool.name, tool.description, tool.parameters]).as_flattened(),
+        );
+        Ok(Self { sandbox, specs, fingerprint })
+    }
+
+    pub fn specs(&self) -> &[ToolSpec] {
+        &self.specs
+    }
+
+    /// Changes when [`Self::specs`] does.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    pub fn has_effects(&self, call: &ToolCall) -> bool {
+        find(call).is_ok_and(|tool| tool.has_effects)
+    }
+
+    /// Either way the text is for the model.
+    pub async fn call(&self, caller: &Caller, call: &ToolCall) -> Result<String, String> {
+        let result = self.run(caller, call).await;
+        tracing::debug!(tool = call.name, ok = result.is_ok(), "called a tool");
+        let present = |text: String| {
+            let mut excerpt = Excerpt::new(MAX_RESULT_BYTES);
+            excerpt.push(redact(text).as_bytes());
+            excerpt.into_text()
+        };
+        result.map(present).map_err(|error| present(format!("{error:#}")))
+    }
+
+    async fn run(&self, caller: &Caller, call: &ToolCall) -> Result<String> {
+        let tool = find(call)?;
+        if caller.level < tool.needs {
+            bail!(
+                "Not allowed: {} needs tool level `{}`, and this sender has `{}`.",
+                tool.name,
+                tool.needs,
+                caller.level
+            );
+        }
+        (tool.run)(Invocation { caller, arguments: &call.arguments, sandbox: &self.sandbox }).await
+    }
+}
+
+fn find(call: &ToolCall) -> Result<&'static Tool> {
+    match call.flaw {
+        Some(Flaw::CutOff) => {
+            bail!("Not run: the call was truncated by the output limit. Do it in smaller pieces.")
+        }
+        Some(Flaw::Malformed) => {
+            bail!("Not run: the arguments were truncated, or not a JSON object.")
+        }
+        None => {}
+    }
+    let unknown =
+        || format!("No such tool. There are: {}.", TOOLS.map(|tool| tool.name).join(", "));
+    TOOLS.iter().find(|tool| tool.name == call.name).with_context(unknown)
+}

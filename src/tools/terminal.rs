@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::{Invocation, Tool, excerpt::Excerpt};
+use crate::{
+    level::Level,
+    sandbox::{Ending, Job},
+};
+
+const DEFAULT_SECONDS: f64 = 60.0;
+const MAX_SECONDS: f64 = 3600.0;
+const MAX_OUTPUT_BYTES: usize = 12_000;
+const DENIALS: [&str; 2] = ["Permission denied", "Operation not permitted"];
+
+pub const TOOL: Tool = Tool {
+    name: "terminal",
+    description: "Run a shell command in the workspace. It gets no input, and all that it starts ends with it. $HOME and $TMPDIR are private to this chat.",
+    parameters: r#"{"type":"object","properties":{
+        "command":{"type":"string"},
+        "cwd":{"type":"string"},
+        "timeout":{"type":"integer","description":"Seconds, default 60"}
+    },"required":["command"]}"#,
+    needs: Level::All,
+    has_effects: true,
+    run: |call| Box::pin(run(call)),
+};
+
+#[derive(Deserialize)]
+struct Arguments {
+    command: String,
+    cwd: Option<String>,
+    timeout: Option<f64>,
+}
+
+async fn run(call: Invocation<'_>) -> Result<String> {
+    let Arguments { command, cwd, timeout } = call.arguments()?;
+    ensure!(!command.contains('\0'), "A command cannot hold a NUL character.");
+    let seconds =
+        timeout.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_SECONDS).min(MAX_SECONDS);
+    let project = &call.caller.project;
+    let [files, home, tmp] = &call.caller.own_dirs()?;
+    let cwd = std::path::Path::new(cwd.as_deref().unwrap_or_default());
+    let job = Job {
+        command: &command,
+        cwd: cwd
+            .strip_prefix("~")
+            .map_or_else(|_| project.workspace.join(cwd), |in_home| home.join(in_home)),
+        project,
+        files,
+        home,
+        tmp,
+        timeout: Duration::from_secs_f64(seconds),
+    };
+    let mut excerpt = Excerpt::new(MAX_OUTPUT_BYTES);
+    let ending = call.sandbox.run(&job, &mut |bytes| excerpt.push(bytes)).await?;
+
+    let output = excerpt.into_text();
+    let mut lines =
+        Vec::from_iter(Some(output.trim_end().to_owned()).filter(|output| !output.is_empty()));
+    match ending {
+        Ending::Exited(0) if !lines.is_empty() => {}
+        Ending::Exited(code) => lines.push(format!("[exit code {code}]")),
+        Ending::TimedOut => lines.push(format!("[timed out after {seconds} s, and was ended]")),
+    }
+    if project.sandboxed
+        && ending != Ending::Exited(0)
+        && DENIALS.iter().any(|denial| output.contains(denial))
+    {
+        lines.push(format!(
+            "[The sandbox lets commands read system folders, and write only in {}, $HOME, $TMPDIR and {}.{}]",
+            project.workspace.display(),
+            files.display(),
+            if project.network { "" } else { " The network is off." },
+        ));
+    }
+    Ok(lines.join("\n"))
+}
