@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
-use parlor_channel::{markdown::code, text::shorten};
+use parlor_channel::{markdown::code, redact, text::shorten};
 
 pub use self::rules::RuleBook;
 use self::{
@@ -242,7 +242,7 @@ impl Assignment {
                 .filter(|(id, _)| !history.has_seen_post(*id))
                 .cloned()
                 .collect(),
-            text: format!("[{}{speaker}] {}", local.strftime("%H:%M"), self.text),
+            text: redact(format!("[{}{speaker}] {}", local.strftime("%H:%M"), self.text)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use parlor_channel::{
     BaseUrl, Channel, ChannelConfig, CommandInfo, Id, Setup,
     http::{self, Proxy},
@@ -175,7 +175,14 @@ impl Reader<'_> {
                 .transpose()?,
             commands: self.commands,
         };
-        let adapter = (platform.build)(self.source, name, setup)?;
+        let adapter = (platform.build)(self.source, name, setup).map_err(|error| {
+            let variables: Vec<_> =
+                platform.environment.iter().map(|(variable, _)| *variable).collect();
+            match self.source.file {
+                Some(_) => error,
+                None => anyhow!("{error} (the variables are {})", variables.join(", ")),
+            }
+        })?;
         Ok(ConfiguredChannel { name: name.to_owned(), adapter, policy })
     }
 }

@@ -17,7 +17,7 @@ pub fn read(path: &Path) -> Result<String> {
 
 pub struct Source<'a> {
     /// `None` when the text was made from the environment.
-    file: Option<&'a Path>,
+    pub file: Option<&'a Path>,
     text: &'a str,
     root: DeTable<'a>,
 }

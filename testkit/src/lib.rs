@@ -1,1 +1,20 @@
+//! Fakes of the chat platforms and model APIs, and a harness that runs the real server against
+//! them over loopback.
+//!
+//! The fakes are strict: they refuse what the real services refuse, and note it as a violation.
+//! They share no protocol code with the adapters, so that one mistake cannot be in both.
 
+pub mod discord;
+pub mod feishu;
+mod journal;
+mod loopback;
+pub mod model;
+mod parlor;
+mod platform;
+pub mod telegram;
+pub mod wecom;
+
+pub use journal::{Journal, Shown};
+pub use loopback::{Shared, client, eventually};
+pub use parlor::Parlor;
+pub use platform::{FakePlatform, Webhook};

@@ -1,0 +1,73 @@
+use std::time::Instant;
+
+use async_trait::async_trait;
+use reqwest::{RequestBuilder, Response};
+
+use crate::{
+    Journal,
+    loopback::{PATIENCE, Shared, TICK, client},
+};
+
+/// People's side of a chat platform. They and their groups are known by small numbers.
+#[async_trait]
+pub trait FakePlatform: Send + Sync {
+    /// The channel's name.
+    fn name(&self) -> &'static str;
+
+    /// The keys that connect a channel to this fake.
+    fn keys(&self) -> String;
+
+    fn journal(&self) -> &Journal;
+
+    fn webhook(&self) -> &Webhook;
+
+    fn user_id(&self, user: u32) -> String;
+
+    /// As [`Shown::chat`](crate::Shown::chat) has it.
+    fn direct_chat(&self, user: u32) -> String {
+        self.user_id(user)
+    }
+
+    /// `None` where the bot cannot be in groups.
+    fn group_chat(&self, group: u32) -> Option<String>;
+
+    /// Writes to the bot in private, or mentions it in a group. Over a webhook, this returns once
+    /// the message is acknowledged.
+    async fn say(&self, user: u32, group: Option<u32>, text: &str);
+}
+
+/// Where the server is listening, while it is.
+#[derive(Clone, Default)]
+pub struct Webhook(Shared<Option<String>>);
+
+impl Webhook {
+    pub fn point_at(&self, url: Option<String>) {
+        *self.0.lock() = url;
+    }
+
+    /// Posts until the server acknowledges, as platforms do.
+    pub async fn deliver(
+        &self,
+        query: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Response {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let url = self.0.lock().clone();
+            if let Some(url) = url
+                && let Ok(response) = fill(client().post(format!("{url}?{query}"))).send().await
+            {
+                assert!(
+                    !response.status().is_client_error(),
+                    "an authentic event got {}",
+                    response.status()
+                );
+                if response.status().is_success() {
+                    return response;
+                }
+            }
+            assert!(Instant::now() < deadline, "an event was never acknowledged");
+            tokio::time::sleep(TICK * 4).await;
+        }
+    }
+}

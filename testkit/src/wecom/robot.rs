@@ -1,0 +1,161 @@
+//! Calls are named `response`, and `finish` for the end of a stream.
+
+use std::{collections::HashMap, time::Duration};
+
+use async_trait::async_trait;
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    response::Response,
+    routing::post,
+};
+use serde_json::{Value, json};
+
+use super::{NONCE, callback_keys, seal, sign, unseal};
+use crate::{
+    FakePlatform, Journal, Shared, Webhook,
+    loopback::{respond, serve, text},
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct FakeWeComRobot {
+    url: String,
+    journal: Journal,
+    webhook: Webhook,
+    /// The chat of each `response_url` that is yet to be used.
+    responses: Shared<HashMap<String, String>>,
+}
+
+impl FakeWeComRobot {
+    pub async fn start() -> Self {
+        serve(|url| {
+            let (journal, webhook, responses) = Default::default();
+            let fake = Self { url, journal, webhook, responses };
+            (fake.clone(), Router::new().route("/response/{code}", post(response)).with_state(fake))
+        })
+        .await
+    }
+
+    pub fn message(&self, user: u32, group: Option<u32>, words: &str) -> Value {
+        let id = format!("msg{}", self.journal.serial());
+        let mut message = json!({
+            "msgid": id,
+            "aibotid": "aib",
+            "chattype": "single",
+            "from": {"userid": self.user_id(user)},
+            "response_url": format!("{}/response/{id}", self.url),
+            "msgtype": "text",
+            "text": {"content": words},
+        });
+        if let Some(group) = group {
+            message["chattype"] = json!("group");
+            message["chatid"] = json!(self.group_chat(group));
+            message["text"]["content"] = json!(format!("@Team Helper {words}"));
+        }
+        self.responses.lock().insert(id, chat_of(&message).to_owned());
+        message
+    }
+
+    /// Posts one callback, and returns the `stream` of its answer.
+    pub async fn callback(&self, body: &Value) -> Value {
+        let (encrypted, query) = seal(&body.to_string(), "");
+        let response = self
+            .webhook
+            .deliver(&query, |request| request.json(&json!({"encrypt": encrypted})))
+            .await;
+        let Ok(answer) = response.json::<Value>().await else { return Value::Null };
+        let encrypted = text(&answer["encrypt"]);
+        assert_eq!(answer["nonce"], NONCE);
+        assert_eq!(answer["msgsignature"], sign(&answer["timestamp"].to_string(), encrypted));
+        let plain: Value = serde_json::from_str(&unseal(encrypted)).unwrap();
+        assert_eq!(plain["msgtype"], "stream");
+        plain["stream"].clone()
+    }
+
+    /// Delivers the message, and goes on polling its stream.
+    pub async fn send(&self, message: Value) {
+        let mut stream = self.callback(&message).await;
+        let fake = self.clone();
+        tokio::spawn(async move {
+            while stream["finish"] == false {
+                tokio::time::sleep(POLL_EVERY).await;
+                let poll = json!({"msgid": message["msgid"], "from": message["from"], "msgtype": "stream", "stream": {"id": stream["id"]}});
+                // A poll whose answer is cut off is simply made again.
+                stream =
+                    Some(fake.callback(&poll).await).filter(Value::is_object).unwrap_or(stream);
+                if stream["finish"] == false && stream["content"] != "" {
+                    fake.journal.violation("a stream showed text before its end");
+                }
+            }
+            fake.journal.note("finish", &stream);
+            if stream["content"] != "" {
+                fake.show(chat_of(&message), text(&stream["content"]));
+            }
+        });
+    }
+
+    fn show(&self, chat: &str, content: &str) {
+        if content.is_empty() || content.len() > 20_480 || content.contains("<@") {
+            self.journal.violation("an answer was empty, too long, or notified people");
+        }
+        self.journal.show(chat, None, content);
+    }
+}
+
+fn chat_of(message: &Value) -> &str {
+    message["chatid"].as_str().unwrap_or(text(&message["from"]["userid"]))
+}
+
+async fn response(
+    State(fake): State<FakeWeComRobot>,
+    Path(code): Path<String>,
+    Json(body): Json<Value>,
+) -> Response {
+    if let Some(planned) = fake.journal.enter("response", &body).await {
+        return planned;
+    }
+    let Some(chat) = fake.responses.lock().remove(&code).filter(|_| body["msgtype"] == "markdown")
+    else {
+        return respond(200, json!({"errcode": 40058, "errmsg": "invalid response code"}));
+    };
+    // The answer to the last poll may still be on its way, and shows first.
+    tokio::time::sleep(POLL_EVERY * 5).await;
+    fake.show(&chat, text(&body["markdown"]["content"]));
+    respond(200, json!({"errcode": 0, "errmsg": "ok"}))
+}
+
+#[async_trait]
+impl FakePlatform for FakeWeComRobot {
+    fn name(&self) -> &'static str {
+        "robot"
+    }
+
+    fn keys(&self) -> String {
+        format!(
+            "kind = \"wecom\"\nmode = \"webhook\"\nbot_name = \"Team Helper\"\n{}",
+            callback_keys()
+        )
+    }
+
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn webhook(&self) -> &Webhook {
+        &self.webhook
+    }
+
+    fn user_id(&self, user: u32) -> String {
+        format!("User{user}")
+    }
+
+    fn group_chat(&self, group: u32) -> Option<String> {
+        Some(format!("wrGroup{group}"))
+    }
+
+    async fn say(&self, user: u32, group: Option<u32>, text: &str) {
+        self.send(self.message(user, group, text)).await;
+    }
+}

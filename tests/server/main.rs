@@ -1,0 +1,23 @@
+//! Drives the real server over loopback, against the fakes in `testkit`.
+//!
+//! Users 1, 2 and 3 are an owner and two members, unless a test says otherwise. To show that
+//! something did not happen, a test waits for the answer to a later message.
+
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod access;
+mod conformance;
+mod discord;
+mod durability;
+mod feishu;
+mod file_tools;
+mod hooks;
+mod model;
+mod prompt;
+mod sandbox;
+mod sessions;
+mod startup;
+mod telegram;
+mod terminal;
+mod wecom;
+mod world;
