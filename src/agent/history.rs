@@ -14,6 +14,7 @@ const INTERRUPTED: &str = "Interrupted before it finished. It may have had some 
 const NOT_STARTED: &str = "Not run, because the call before it was interrupted.";
 const UNFINISHED: &str =
     "[The request above was stopped, or failed. Take it up again only if asked.]";
+const WITHDRAWN: &str = "[A request is left out here. Some of its tool calls had already run.]";
 
 #[derive(Default)]
 pub struct History {
@@ -22,7 +23,7 @@ pub struct History {
 }
 
 pub struct Turn {
-    request: Request,
+    pub request: Request,
     pub steps: Vec<Step>,
     pub failure: Option<Failure>,
     /// The first turn that the model saw during this one.
@@ -105,8 +106,12 @@ impl History {
     pub fn messages(&self) -> Vec<Message<'_>> {
         let mut messages = Vec::new();
         let mut previous: Option<&Turn> = None;
-        for turn in self.turns.iter().skip(self.first_visible()).filter(|turn| !turn.is_withdrawn())
-        {
+        for turn in self.turns.iter().skip(self.first_visible()) {
+            if turn.is_withdrawn() {
+                let had_effects = turn.steps.iter().any(|step| !step.outcomes.is_empty());
+                messages.extend(had_effects.then_some(Message::User(WITHDRAWN)));
+                continue;
+            }
             let Request { context, posts, text, .. } = &turn.request;
             if previous.is_some_and(|previous| !previous.is_answered()) {
                 messages.push(Message::User(UNFINISHED));

@@ -97,6 +97,13 @@ impl Engine {
             session.history.is_latest(task) && !turn.is_answered() && turn.failure.is_none()
         };
         if session.history.turn_for(task).is_none_or(needs_work) {
+            let began_in = session.history.turn_for(task).map(|turn| &turn.request.project);
+            if began_in.is_some_and(|project| *project != assignment.caller.project.name) {
+                let failure =
+                    gave_up("because this chat's project changed while I was restarting".into());
+                session.record(Entry::Failure(failure)).await?;
+                return Ok(Answer::of(session.turn(task)?));
+            }
             self.open_turn(&mut session, model, assignment).await?;
             let limit = self.limits.turn_seconds.0;
             let steps =
@@ -175,8 +182,8 @@ impl Engine {
             };
             let result = model.complete(&conversation, has_spoken).await;
             let remedy = match result {
-                Err(ModelError::TooLong) => history.halved(),
-                Err(ModelError::StaleReasoning) => history.without_reasoning(),
+                Err(ModelError::TooLong { .. }) => history.halved(),
+                Err(ModelError::StaleReasoning { .. }) => history.without_reasoning(),
                 _ => None,
             };
             match remedy {
@@ -230,6 +237,7 @@ impl Assignment {
         Request {
             task: self.task,
             at: self.at,
+            project: self.caller.project.name.clone(),
             context: format!(
                 "[{date}. OS: {}. Model: {}. {}]",
                 std::env::consts::OS,
@@ -255,13 +263,13 @@ impl Answer {
     /// Words that come with a call may be the whole answer, so only a plain lead-in is dropped.
     fn of(turn: &Turn) -> Self {
         let is_lead_in = |reply: &Reply| {
-            let text = reply.text.trim();
+            let text = reply.speech();
             !reply.calls.is_empty()
                 && !text.contains('\n')
                 && (text.ends_with([':', '：', '…']) || text.ends_with("..."))
         };
         let replies = turn.steps.iter().map(|step| &step.reply);
-        let spoken = replies.filter(|reply| !reply.text.trim().is_empty() && !is_lead_in(reply));
+        let spoken = replies.filter(|reply| !reply.speech().is_empty() && !is_lead_in(reply));
         let cut_off = turn.steps.last().is_some_and(|step| step.reply.cut_off);
         let notice = match &turn.failure {
             Some(failure) => Some(failure.notice.clone()),
@@ -269,7 +277,7 @@ impl Answer {
                 "The answer reached the model's output limit. Ask me to continue.".to_owned()
             }),
         };
-        Self { said: spoken.map(|reply| reply.text.clone()).collect(), notice }
+        Self { said: spoken.map(|reply| reply.speech().to_owned()).collect(), notice }
     }
 }
 

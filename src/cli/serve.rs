@@ -97,7 +97,7 @@ async fn serve(config: Config) -> Result<()> {
     .await?;
     let router = server::router(server::Context {
         store,
-        channels: manager.channels().clone(),
+        manager: manager.clone(),
         control_token: control_token.map_or_else(|| stored_control_token(&data_dir), Ok)?,
         hooks_token: hooks.token,
     });

@@ -94,6 +94,7 @@ pub struct Limits {
     pub turns: Count<256>,
     pub commands: Count<16>,
     pub queue: Count<32>,
+    pub webhook_tasks: Count<256>,
     pub steps: Count<100>,
     pub turn_seconds: Seconds<1_800_000>,
 }

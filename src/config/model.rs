@@ -37,7 +37,7 @@ impl ModelConfig {
     }
 
     /// Whether this is the service of the API's own maker, and not a compatible one.
-    pub fn is_makers_own(&self) -> bool {
+    fn is_makers_own(&self) -> bool {
         self.base_url() == self.makers_url()
     }
 
@@ -49,9 +49,15 @@ impl ModelConfig {
         })
     }
 
+    /// Goes by the name, since these models keep their rules behind a relay.
+    pub fn is_openai_reasoner(&self) -> bool {
+        let generation = self.name().strip_prefix("gpt-").and_then(|rest| rest.chars().next());
+        self.api == Api::OpenAi && generation.is_some_and(|digit| ('5'..='9').contains(&digit))
+    }
+
     /// OpenAI's default model refuses tools over Chat Completions unless this is `none`.
     pub fn reasoning_effort(&self) -> Option<&str> {
-        let needs_none = self.api == Api::OpenAi && self.is_makers_own();
+        let needs_none = self.is_openai_reasoner();
         self.reasoning_effort.as_deref().or(needs_none.then_some("none"))
     }
 

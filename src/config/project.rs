@@ -137,6 +137,11 @@ impl Places<'_> {
         if path.starts_with(self.files_dir) || private.iter().any(|dir| path.starts_with(dir)) {
             return Some("lies within the server's private data".into());
         }
+        let holds =
+            |other: &&Arc<Project>| path != other.workspace && other.workspace.starts_with(path);
+        if let Some(inner) = projects.values().find(holds) {
+            return Some(format!("holds the workspace of the project `{}`", inner.name));
+        }
         // A command could swap it for a link to anywhere.
         let outer = projects
             .values()

@@ -88,7 +88,16 @@ impl<'a> Source<'a> {
             _ => "the environment".to_owned(),
         };
         let key = if path.is_empty() { String::new() } else { format!("{}: ", path.join(".")) };
-        anyhow!("{place}: {key}{problem}")
+        anyhow!("{place}: {key}{}", self.unexpand(problem.to_string()))
+    }
+
+    /// Puts each `${NAME}` back in place of its value, which may be a secret in the wrong key.
+    fn unexpand(&self, problem: String) -> String {
+        let names = self.text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
+        names.fold(problem, |problem, (name, _)| match std::env::var(name) {
+            Ok(value) if value.len() >= 8 => problem.replace(&value, &format!("${{{name}}}")),
+            _ => problem,
+        })
     }
 }
 
@@ -136,7 +145,7 @@ fn expand(mut text: &str) -> Result<String, String> {
     Ok(expanded + text)
 }
 
-/// Rewords serde's complaints about names, which it puts in backticks.
+/// Rewords serde's complaints about names, which it puts in backticks, and drops quoted values.
 fn explain(message: &str, other_keys: &[&str]) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     match (message.split(" `").next(), names.next()) {
@@ -145,7 +154,12 @@ fn explain(message: &str, other_keys: &[&str]) -> String {
         }
         (Some("unknown variant"), Some(name)) => unknown("value", name, names),
         (Some("missing field"), Some(name)) => format!("`{name}` is missing"),
-        _ => message.to_owned(),
+        _ => match (message.split_once(" \""), message.rsplit_once('"')) {
+            (Some((before, _quoted)), Some((_, after))) if before.starts_with("invalid") => {
+                format!("{before}{after}")
+            }
+            _ => message.to_owned(),
+        },
     }
 }
 

@@ -55,16 +55,16 @@ impl<'a> Command<'a> {
         let (name, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
         match (name.to_lowercase().as_str(), argument.trim()) {
             ("ask", argument) => Self::Ask(argument),
-            ("new" | "clear" | "reset", _) => Self::New,
+            ("new" | "clear" | "reset", "") => Self::New,
             ("stop", _) => Self::Stop,
             ("status", _) => Self::Status,
-            ("whoami" | "id", _) => Self::WhoAmI,
-            ("more", _) => Self::More,
+            ("whoami" | "id", "") => Self::WhoAmI,
+            ("more", "") => Self::More,
             ("project", argument) => Self::Project(argument),
             ("pair", argument) => Self::Pair(argument),
             ("allow", argument) => Self::Allow(argument),
             ("rules", argument) => Self::Rules(argument),
-            ("help" | "start" | "h" | "?" | "？", _) => Self::Help,
+            ("help" | "h" | "?" | "？", "") | ("start", _) => Self::Help,
             _ => Self::Ask(text),
         }
     }
@@ -87,7 +87,12 @@ impl ChannelManager {
             }
             Command::Ask(text) => return self.enqueue(self.chat_job(incoming, text).await?).await,
             Command::New => return self.enqueue(Job::reset(incoming)).await,
-            Command::More => return self.outbox.resend_undelivered(&incoming.ticket).await,
+            Command::More => {
+                return self
+                    .outbox
+                    .resend_undelivered(&incoming.ticket, &incoming.chat_names())
+                    .await;
+            }
             Command::Stop => self.stop(incoming).await?,
             Command::Status => self.status(incoming)?,
             Command::WhoAmI => who_am_i(incoming),
@@ -97,7 +102,7 @@ impl ChannelManager {
             Command::Rules(offered) => self.review_rules(incoming, offered).await?,
             Command::Help => help(),
         };
-        self.outbox.reply(&incoming.ticket, Some(reply)).await
+        self.outbox.reply_at_once(&incoming.ticket, reply).await
     }
 
     /// In a shared session, people stop only their own requests. An owner stops everyone's.
@@ -231,6 +236,7 @@ mod tests {
             ("/pair\u{3000} abc ", Command::Pair("abc")),
             ("/ask /new", Command::Ask("/new")),
             ("/etc/hosts is wrong", Command::Ask("/etc/hosts is wrong")),
+            ("/reset the database", Command::Ask("/reset the database")),
             ("/newer", Command::Ask("/newer")),
         ] {
             assert_eq!(Command::parse(text), command);

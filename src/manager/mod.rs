@@ -4,6 +4,7 @@
 mod binding;
 mod channel;
 mod commands;
+mod courier;
 mod lanes;
 mod outbox;
 mod pairing;
@@ -18,7 +19,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use parlor_channel::{Backoff, ChatKind, Inbound, supervise};
+use parlor_channel::{Backoff, Chat, ChatKind, Inbound, supervise};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
@@ -60,7 +61,11 @@ pub struct ChannelManager {
     /// One for each session that has work.
     lanes: Lanes<Job>,
     turn_slots: Semaphore,
-    outbox: Arc<Outbox>,
+    /// A quarter of those, so that a storm of webhook tasks cannot keep people waiting.
+    webhook_slots: Semaphore,
+    /// Each unfinished webhook task holds a clone.
+    webhook_tasks: Arc<()>,
+    outbox: Outbox,
 }
 
 /// A message, with all that is known about where it comes from.
@@ -96,6 +101,8 @@ impl ChannelManager {
         }
         Ok(Arc::new(Self {
             turn_slots: Semaphore::new(engine.limits.turns.get()),
+            webhook_slots: Semaphore::new(engine.limits.turns.get().div_ceil(4)),
+            webhook_tasks: Arc::default(),
             webhook_level: webhook_level.unwrap_or_default(),
             lanes: Lanes::default(),
             store,
@@ -109,6 +116,11 @@ impl ChannelManager {
 
     pub fn channels(&self) -> &Channels {
         &self.channels
+    }
+
+    /// Unfinished tasks are held in memory, so there must be an end to them.
+    pub fn has_room_for_webhook_task(&self) -> bool {
+        Arc::strong_count(&self.webhook_tasks) <= self.engine.limits.webhook_tasks.get()
     }
 
     /// The channels that have no owner yet, each with the code that makes one.
@@ -141,7 +153,7 @@ impl ChannelManager {
 
     /// Lets the sends in progress be recorded, and starts no more. All else resumes at the next start.
     pub async fn pause_delivery(&self) {
-        self.outbox.pause().await;
+        self.outbox.courier.retire().await;
     }
 
     async fn dispatch(self: &Arc<Self>, task: Task) -> Result<()> {
@@ -209,6 +221,15 @@ impl ChannelManager {
 impl Incoming {
     fn is_direct(&self) -> bool {
         self.message.origin.chat.kind == ChatKind::Direct
+    }
+
+    /// The chat by each name that a delivery may have used for it.
+    fn chat_names(&self) -> Vec<Chat> {
+        let chat = &self.message.origin.chat;
+        let before_moving = Chat { id: self.place.id.clone(), ..chat.clone() };
+        let as_person =
+            self.is_direct().then(|| Chat::new(ChatKind::Direct, &self.message.sender.id));
+        [chat.clone(), before_moving].into_iter().chain(as_person).collect()
     }
 
     fn session(&self) -> String {

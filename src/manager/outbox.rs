@@ -1,26 +1,19 @@
-//! The one way out. A reply is split, stored, and then sent part by part, in order within its chat.
+//! The one way out. A reply is split and stored, and then left to the courier.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use jiff::{SignedDuration, Timestamp};
-use parlor_channel::{Backoff, Chat, Fault, Part, markdown, redact};
-use serde::{Deserialize, Serialize};
-use tokio::{sync::RwLock, time::sleep};
-use tracing::Instrument;
+use jiff::Timestamp;
+use parlor_channel::{Backoff, Chat, markdown, redact};
 
-use super::{Attached, Channels, lanes::Lanes};
+use super::{
+    Channels,
+    courier::{Courier, Undelivered, chat_key},
+};
 use crate::{
     ids,
-    store::{Delivery, Record, Route, Store, Task, TaskId, Work},
+    store::{Delivery, Route, Store, Task, TaskId, Work},
 };
-
-/// After this, a part is set aside, so that it cannot block its chat for ever.
-const KEEP_TRYING: SignedDuration = SignedDuration::from_hours(24);
-const MAX_UNDELIVERED_PARTS: usize = 64;
-
-const CUT_SHORT: &str = "(There is more. Send /more to get it.)";
-const NOT_DELIVERED: &str = "The platform refused some of my answer. Send /more to try it again.";
 
 /// The reply that a task is owed.
 #[derive(Clone)]
@@ -48,48 +41,54 @@ impl Ticket {
     }
 }
 
-/// The parts that one chat's platform would not take, oldest first.
-#[derive(Default, Serialize, Deserialize)]
-struct Undelivered(Vec<String>);
-
-impl Record for Undelivered {
-    const KIND: &str = "undelivered";
-}
-
 pub struct Outbox {
     store: Arc<dyn Store>,
     channels: Channels,
-    /// One for each chat with something to send.
-    lanes: Lanes<Delivery>,
-    backoff: Backoff,
-    /// Read-locked from the start of a send until it is recorded.
-    sending: RwLock<()>,
-}
-
-fn chat_key(Route { channel, destination }: &Route) -> String {
-    let Chat { id, thread, .. } = &destination.chat;
-    format!("{channel}:{id}:{}", thread.as_ref().map_or("", |thread| thread.as_str()))
+    pub courier: Arc<Courier>,
 }
 
 impl Outbox {
+    /// Takes up what an earlier run left undelivered.
     pub async fn start(
         store: Arc<dyn Store>,
         channels: Channels,
         backoff: Backoff,
-    ) -> Result<Arc<Self>> {
-        let outbox = Arc::new(Self {
-            store,
-            channels,
-            lanes: Lanes::default(),
-            backoff,
-            sending: RwLock::default(),
-        });
-        outbox.store.outbox().await?.into_iter().for_each(|delivery| outbox.enqueue(delivery));
-        Ok(outbox)
+    ) -> Result<Self> {
+        let courier = Arc::new(Courier::new(store.clone(), channels.clone(), backoff));
+        store.outbox().await?.into_iter().for_each(|delivery| courier.take(delivery));
+        Ok(Self { store, channels, courier })
     }
 
     /// Ends the task, with this Markdown or in silence. Does not wait for the platform.
-    pub async fn reply(self: &Arc<Self>, ticket: &Ticket, text: Option<String>) -> Result<()> {
+    pub async fn reply(&self, ticket: &Ticket, text: Option<String>) -> Result<()> {
+        self.end(ticket, text, false).await
+    }
+
+    /// The same, but ahead of any answers that are still on their way to the chat.
+    pub async fn reply_at_once(&self, ticket: &Ticket, text: String) -> Result<()> {
+        self.end(ticket, Some(text), true).await
+    }
+
+    /// Ends the task with what could not be delivered before to any of these, which are all names
+    /// for its chat.
+    pub async fn resend_undelivered(&self, ticket: &Ticket, chats: &[Chat]) -> Result<()> {
+        let route = ticket.route.as_ref().context("the task has no chat")?;
+        for key in chats.iter().map(|chat| chat_key(&route.channel, chat)) {
+            let Undelivered(parts) = self.store.get(&key).await?;
+            if !parts.is_empty() {
+                // Stored before they are forgotten, and forgotten before they can be refused again.
+                let delivery = self.store_reply(ticket, route, parts.clone(), false).await?;
+                let forget =
+                    move |Undelivered(all): &mut _| all.retain(|part| !parts.contains(part));
+                self.store.update(&key, forget).await?;
+                self.courier.take(delivery);
+                return Ok(());
+            }
+        }
+        self.reply_at_once(ticket, "Nothing is waiting to be delivered here.".into()).await
+    }
+
+    async fn end(&self, ticket: &Ticket, text: Option<String>, urgent: bool) -> Result<()> {
         let Some(route) = &ticket.route else { return self.store.finish(ticket.task, None).await };
         let channel = self.channels.named(&route.channel)?;
         let Some(text) = text else {
@@ -98,32 +97,8 @@ impl Outbox {
             return self.store.finish(ticket.task, None).await;
         };
         let parts = markdown::split(&redact(text), |part| channel.adapter.fits(part));
-        self.enqueue(self.store_reply(ticket, route, parts).await?);
+        self.courier.take(self.store_reply(ticket, route, parts, urgent).await?);
         Ok(())
-    }
-
-    /// Ends the task with what could not be delivered to its chat before.
-    pub async fn resend_undelivered(self: &Arc<Self>, ticket: &Ticket) -> Result<()> {
-        let route = ticket.route.as_ref().context("the task has no chat")?;
-        let Undelivered(parts) = self.store.get(&chat_key(route)).await?;
-        if parts.is_empty() {
-            return self
-                .reply(ticket, Some("Nothing is waiting to be delivered here.".into()))
-                .await;
-        }
-        // Stored before they are forgotten, and forgotten before they can be set aside again.
-        let delivery = self.store_reply(ticket, route, parts.clone()).await?;
-        self.store
-            .update(&chat_key(route), move |Undelivered(all)| {
-                all.retain(|part| !parts.contains(part))
-            })
-            .await?;
-        self.enqueue(delivery);
-        Ok(())
-    }
-
-    pub async fn pause(&self) {
-        std::mem::forget(self.sending.write().await);
     }
 
     async fn store_reply(
@@ -131,93 +106,19 @@ impl Outbox {
         ticket: &Ticket,
         route: &Route,
         parts: Vec<String>,
+        urgent: bool,
     ) -> Result<Delivery> {
         let delivery = Delivery {
             task: ticket.task,
             route: route.clone(),
             key: ticket.key.clone(),
             created_at: Timestamp::now(),
+            urgent,
             parts_left: parts.into(),
             parts_done: 0,
+            ends_in_apology: false,
         };
         self.store.finish(ticket.task, Some(&delivery)).await?;
         Ok(delivery)
     }
-
-    fn enqueue(self: &Arc<Self>, delivery: Delivery) {
-        let outbox = self.clone();
-        self.lanes.push(chat_key(&delivery.route), delivery, move |delivery| {
-            let span = tracing::error_span!("delivery", chat = %chat_key(&delivery.route));
-            let outbox = outbox.clone();
-            let deliver = async move {
-                if let Err(error) = outbox.deliver(Delivery::clone(&delivery)).await {
-                    tracing::error!("a reply stays in the outbox until the next start: {error:#}");
-                }
-            };
-            deliver.instrument(span)
-        });
-    }
-
-    async fn deliver(&self, mut delivery: Delivery) -> Result<()> {
-        let channel = self.channels.named(&delivery.route.channel)?;
-        let (mut failures, mut told) = (0, false);
-        while let Some(markdown) = delivery.parts_left.front().cloned() {
-            let sending = self.sending.read().await;
-            let fault = send(&channel, &delivery, &markdown).await.err();
-            let in_time = Timestamp::now().duration_since(delivery.created_at) < KEEP_TRYING;
-            let retry = fault
-                .as_ref()
-                .and_then(|fault| self.backoff.after(fault, failures))
-                .filter(|_| in_time);
-            channel
-                .send_fault
-                .send_replace(retry.and(fault.as_ref()).map(|fault| redact(fault.to_string())));
-
-            let pause = match (fault, retry) {
-                (Some(fault), Some(delay)) => {
-                    tracing::warn!(%fault, "could not send; trying again in {delay:.1?}");
-                    failures += 1;
-                    delay
-                }
-                (fault, _) => {
-                    if let Some(fault) = fault.filter(|_| markdown != NOT_DELIVERED) {
-                        tracing::error!(%fault, "a part of a reply is set aside for /more");
-                        self.set_aside(&delivery.route, markdown).await?;
-                        if !std::mem::replace(&mut told, true) {
-                            delivery.parts_left.push_back(NOT_DELIVERED.to_owned());
-                        }
-                    }
-                    delivery.parts_left.pop_front();
-                    delivery.parts_done += 1;
-                    self.store.save_progress(&delivery).await?;
-                    failures = 0;
-                    channel.adapter.capabilities().part_gap
-                }
-            };
-            drop(sending);
-            if !delivery.parts_left.is_empty() {
-                sleep(pause).await;
-            }
-        }
-        Ok(())
-    }
-
-    async fn set_aside(&self, route: &Route, part: String) -> Result<()> {
-        let keep = move |Undelivered(parts): &mut Undelivered| {
-            parts.push(part);
-            parts.drain(..parts.len().saturating_sub(MAX_UNDELIVERED_PARTS));
-        };
-        self.store.update(&chat_key(route), keep).await
-    }
-}
-
-async fn send(channel: &Attached, delivery: &Delivery, markdown: &str) -> Result<(), Fault> {
-    let index = delivery.parts_done;
-    let part = Part {
-        markdown,
-        index,
-        idempotency_key: &ids::digest(&[&delivery.key, &index.to_string()]),
-        if_cut_short: (delivery.parts_left.len() > 1).then_some(CUT_SHORT),
-    };
-    channel.adapter.send(&delivery.route.destination, part).await
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 const NO_REPLY: &str = "NO_REPLY";
 /// What prompts written for OpenClaw's heartbeat say instead.
 const HEARTBEAT_OK: &str = "HEARTBEAT_OK";
-const REASONING_TAGS: [&str; 3] = ["think", "thinking", "thought"];
+/// Bounds the work on a reply that is mostly tokens.
+const MAX_TOKENS_TAKEN_OFF: usize = 16;
 
 /// What is left to show of all that the model said in a turn, if anything.
 pub fn filter(said: &[String]) -> Option<String> {
@@ -19,24 +20,15 @@ pub fn filter(said: &[String]) -> Option<String> {
 }
 
 fn visible(text: &str) -> &str {
-    let mut text = text.trim();
-    while let Some(rest) = after_reasoning(text) {
-        text = rest.trim_start();
-    }
-    if is_only_token(text) || is_silent_json(text) {
+    if is_only_token(text.trim()) || is_silent_json(text.trim()) {
         return "";
     }
-    while let Some(rest) = without_leading_token(text).or_else(|| without_trailing_token(text)) {
-        text = rest.trim();
-    }
-    text
+    let ever_shorter = std::iter::successors(Some(text.trim()), |text| without_token(text));
+    ever_shorter.take(MAX_TOKENS_TAKEN_OFF).last().unwrap_or_default()
 }
 
-/// A block that never closes was cut off, and is reasoning to its end.
-fn after_reasoning(text: &str) -> Option<&str> {
-    let (name, rest) = text.strip_prefix('<')?.split_once('>')?;
-    let is_reasoning = REASONING_TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(name));
-    is_reasoning.then(|| rest.split_once(&format!("</{name}>")).map_or("", |(_, after)| after))
+fn without_token(text: &str) -> Option<&str> {
+    without_leading_token(text).or_else(|| without_trailing_token(text)).map(str::trim)
 }
 
 /// White space, markup and punctuation, the Chinese kinds too; but not emoji.
@@ -80,22 +72,26 @@ fn unfenced(text: &str) -> &str {
     inside.map(|(_language, code)| code).filter(|code| !code.is_empty()).unwrap_or(text)
 }
 
-/// Beside real text only the exact token counts, and "NO_REPLY is how…" is a sentence.
+/// "NO_REPLY is how…" is a sentence.
 fn without_leading_token(text: &str) -> Option<&str> {
     let on_own_line =
         text.split_once('\n').filter(|(line, _)| is_token_line(line)).map(|(_, rest)| rest);
     let glued = text.strip_prefix(NO_REPLY).filter(|rest| rest.starts_with(char::is_alphanumeric));
     let heartbeat = text.trim_start_matches(['*', '`']).strip_prefix(HEARTBEAT_OK);
+    let heartbeat = heartbeat.filter(|rest| !rest.starts_with('_'));
     on_own_line
         .or(glued)
         .or(heartbeat.map(|rest| rest.trim_start_matches(['*', '`', '.', '!', ':', ','])))
 }
 
-/// "Reply with `NO_REPLY`" is a sentence too, as is one that ends in "NO_REPLY."
+/// After a finished sentence any form counts. Within one, as in "Reply with `NO_REPLY`", only the bare token.
 fn without_trailing_token(text: &str) -> Option<&str> {
     let (before, last_line) = text.rsplit_once('\n').unwrap_or(("", text));
     if is_token_line(last_line) {
         return Some(before);
+    }
+    if let Some(sentences) = before_closing_token(text) {
+        return Some(sentences);
     }
     let heartbeat = text.trim_end_matches(is_wrapping).strip_suffix(HEARTBEAT_OK);
     let before = text.trim_end_matches('*').strip_suffix(NO_REPLY).or(heartbeat)?;
@@ -104,6 +100,18 @@ fn without_trailing_token(text: &str) -> Option<&str> {
         bare if bare.ends_with(char::is_whitespace) => Some(bare),
         _ => before.ends_with(['*', '。', '！', '？']).then_some(before),
     }
+}
+
+fn before_closing_token(text: &str) -> Option<&str> {
+    let bare = text.trim_end_matches(is_wrapping);
+    let (before, token) = bare.split_at_checked(bare.len().checked_sub(NO_REPLY.len())?)?;
+    let opening = |character: char| character.is_whitespace() || "*`\"「".contains(character);
+    let sentences = before.trim_end_matches(opening);
+    let closes_bold = before[sentences.len()..].starts_with('*');
+    let finished = sentences.ends_with(['.', '!', '?', '。', '！', '？']) && !closes_bold;
+    // In "config.no_reply" the dot ends no sentence.
+    (finished && token.eq_ignore_ascii_case(NO_REPLY) && !before.ends_with('.'))
+        .then_some(sentences)
 }
 
 /// A line of a list or a quotation is part of an answer.
@@ -139,9 +147,6 @@ mod tests {
             "\"NO_REPLY\"",
             "{ \"action\": \"NO_REPLY\" }",
             "```json\n{\"action\":\"NO_REPLY\"}\n```",
-            "<think>Not for me.</think>NO_REPLY",
-            "<thinking>a</thinking>\n<thought>b</thought>\n`no_reply`",
-            "<think>cut off",
             "HEARTBEAT_OK",
             "**HEARTBEAT_OK**!",
         ] {
@@ -161,7 +166,9 @@ mod tests {
             ("好的。NO_REPLY", "好的。"),
             ("NO_REPLYThe build passed", "The build passed"),
             ("NO_REPLY\n\nThe build passed", "The build passed"),
-            ("<think>Easy.</think>\n4", "4"),
+            ("Done. `NO_REPLY`", "Done."),
+            ("Done! no_reply.", "Done!"),
+            ("Done.\n```\nNO_REPLY\n```", "Done."),
             ("HEARTBEAT_OK. The disk is full", "The disk is full"),
             ("The disk is full `HEARTBEAT_OK`!!", "The disk is full"),
         ] {
@@ -184,7 +191,9 @@ mod tests {
             "No",
             "👍",
             "...",
-            "Use a <think> tag",
+            "HEARTBEAT_OK_TIMEOUT is 5",
+            "Set config.no_reply",
+            "Say this:\n```\nNO_REPLY\n```",
         ] {
             assert_eq!(shown(text).as_deref(), Some(text));
         }

@@ -46,10 +46,12 @@ pub struct Job {
     turn: Option<Box<Turn>>,
 }
 
-/// Rights and project are fixed when the message arrives, so waiting changes neither.
+/// Rights and project are fixed when the message enters its lane.
 struct Turn {
     assignment: Assignment,
     sequel: Sequel,
+    /// Counts a webhook task for as long as it exists.
+    webhook_token: Option<Arc<()>>,
 }
 
 /// What follows from an answer, besides its delivery.
@@ -102,7 +104,10 @@ impl ChannelManager {
             }
             _ => Sequel::Nothing,
         };
-        Ok(Job { turn: Some(Box::new(Turn { assignment, sequel })), ..Job::reset(incoming) })
+        Ok(Job {
+            turn: Some(Box::new(Turn { assignment, sequel, webhook_token: None })),
+            ..Job::reset(incoming)
+        })
     }
 
     /// A webhook task has a session and an audience of its own, and its chat's project.
@@ -133,7 +138,8 @@ impl ChannelManager {
             owners_own: false,
             caller: self.caller(self.webhook_level, project, &session),
         };
-        let turn = Some(Box::new(Turn { assignment, sequel }));
+        let webhook_token = Some(self.webhook_tasks.clone());
+        let turn = Some(Box::new(Turn { assignment, sequel, webhook_token }));
         Ok(Job { ticket, session, sender: None, stop: CancellationToken::new(), turn })
     }
 
@@ -166,9 +172,13 @@ impl ChannelManager {
     }
 
     async fn perform(&self, job: &Job) -> Result<Option<String>> {
-        let Some(Turn { assignment, sequel }) = job.turn.as_deref() else {
+        let Some(Turn { assignment, sequel, webhook_token }) = job.turn.as_deref() else {
             self.store.archive(&job.session).await?;
             return Ok(Some("Started a new conversation.".to_owned()));
+        };
+        let _webhook_slot = match webhook_token {
+            Some(_) => Some(self.webhook_slots.acquire().await?),
+            None => None,
         };
         let slot = self.turn_slots.acquire().await?;
         let Answer { said, notice } = self.engine.run(&job.session, assignment).await?;

@@ -21,13 +21,13 @@ pub fn request(
             parameters: &tool.parameters,
         },
     });
-    // OpenAI refuses the older name for this limit, and most other vendors the newer.
+    // OpenAI's reasoning models refuse the older name for this limit, and many others the newer.
     let limit = Some(config.max_tokens.get());
     let body = Body {
         model: config.name(),
         stream: true,
-        max_completion_tokens: limit.filter(|_| config.is_makers_own()),
-        max_tokens: limit.filter(|_| !config.is_makers_own()),
+        max_completion_tokens: limit.filter(|_| config.is_openai_reasoner()),
+        max_tokens: limit.filter(|_| !config.is_openai_reasoner()),
         reasoning_effort: config.reasoning_effort(),
         tools: tools.collect(),
         messages: turns(conversation),
@@ -200,7 +200,9 @@ impl Assembler for Chunks {
             Some("stop" | "tool_calls") => false,
             Some("length") => true,
             Some("content_filter") => return Err(ModelError::Declined),
-            Some("model_context_window_exceeded") => return Err(ModelError::TooLong),
+            Some(reason @ "model_context_window_exceeded") => {
+                return Err(ModelError::TooLong { detail: reason.into() });
+            }
             _ => return Err(ModelError::unavailable("its reply broke off")),
         };
         let mut reply = Reply { text: self.text, cut_off, ..Reply::default() };

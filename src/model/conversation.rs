@@ -46,8 +46,33 @@ pub struct Reply {
 
 impl Reply {
     pub fn is_empty(&self) -> bool {
-        self.text.trim().is_empty() && self.calls.is_empty()
+        self.speech().is_empty() && self.calls.is_empty()
     }
+
+    /// The text without the reasoning that some models open it with.
+    pub fn speech(&self) -> &str {
+        let mut text = self.text.trim();
+        while reasoning_tag_end(text, "<").is_some() {
+            let closed =
+                text.match_indices("</").find_map(|(at, _)| reasoning_tag_end(&text[at..], "</"));
+            match closed {
+                Some(rest) => text = rest.trim_start(),
+                None if self.cut_off => return "",
+                None => break,
+            }
+        }
+        text
+    }
+}
+
+/// What follows the tag, if the text starts with one that marks reasoning.
+fn reasoning_tag_end<'a>(text: &'a str, opening: &str) -> Option<&'a str> {
+    let text = text.strip_prefix(opening)?;
+    ["think>", "thinking>", "thought>"].into_iter().find_map(|tag| {
+        text.split_at_checked(tag.len())
+            .filter(|(name, _)| name.eq_ignore_ascii_case(tag))
+            .map(|(_, rest)| rest)
+    })
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,5 +102,24 @@ impl ToolCall {
             if cut_off { Some(Flaw::CutOff) } else { (!is_object).then_some(Flaw::Malformed) };
         let arguments = if flaw.is_some() { "{}" } else { arguments };
         Self { id, name, arguments: arguments.to_owned(), flaw }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leading_reasoning_is_not_speech() {
+        for (text, cut_off, speech) in [
+            ("<think>a</b></think>\n4", false, "4"),
+            ("<Thinking>a</think> <thought>b</thought>4", false, "4"),
+            ("<think>only</think>", false, ""),
+            ("<think>and then", true, ""),
+            ("<think> tags hold reasoning.", false, "<think> tags hold reasoning."),
+            ("Use <think>a</think>", false, "Use <think>a</think>"),
+        ] {
+            assert_eq!(Reply { text: text.into(), cut_off, ..Reply::default() }.speech(), speech);
+        }
     }
 }

@@ -36,9 +36,9 @@ pub enum ModelError {
     )]
     Rejected { detail: String },
     #[error("This is too long for the model, so it is left out of the conversation.")]
-    TooLong,
+    TooLong { detail: String },
     #[error("The model's provider rejected its own earlier reasoning.")]
-    StaleReasoning,
+    StaleReasoning { detail: String },
     #[error("The model declined this request, so it is left out of the conversation.")]
     Declined,
     #[error("The model used up its output limit before it answered.")]
@@ -50,7 +50,10 @@ impl ModelError {
     pub fn blames_the_turn(&self) -> bool {
         matches!(
             self,
-            Self::Rejected { .. } | Self::TooLong | Self::Declined | Self::StaleReasoning
+            Self::Rejected { .. }
+                | Self::TooLong { .. }
+                | Self::Declined
+                | Self::StaleReasoning { .. }
         )
     }
 
@@ -95,8 +98,8 @@ impl ModelError {
             408 | 409 | 429 | 500.. => {
                 Self::Unavailable { reason: format!("HTTP {status}"), detail, retry_after }
             }
-            400 | 413 | 422 if status == 413 || says(&TOO_LONG) => Self::TooLong,
-            400 if says(&["signature"]) && says(&["thinking"]) => Self::StaleReasoning,
+            400 | 413 | 422 if status == 413 || says(&TOO_LONG) => Self::TooLong { detail },
+            400 if says(&["signature"]) && says(&["thinking"]) => Self::StaleReasoning { detail },
             400 | 422 => Self::Rejected { detail },
             _ => Self::Denied { status, detail },
         }

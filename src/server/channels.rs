@@ -23,8 +23,12 @@ pub async fn receive(
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Response, Refused> {
-    let channel =
-        context.channels.named(&name).ok().filter(|channel| channel.adapter.capabilities().webhook);
+    let channel = context
+        .manager
+        .channels()
+        .named(&name)
+        .ok()
+        .filter(|channel| channel.adapter.capabilities().webhook);
     let channel = channel.ok_or(Refused::plainly(StatusCode::NOT_FOUND))?;
     let (head, body) = request.into_parts();
     let callback = Callback {

@@ -69,7 +69,10 @@ pub async fn agent(
             "`sessionKey` is not accepted: each task has a session of its own",
         ));
     }
-    let deliver_to = body.route(&context.channels)?;
+    let deliver_to = body.route(context.manager.channels())?;
+    if !context.manager.has_room_for_webhook_task() {
+        return Err(Refused(StatusCode::TOO_MANY_REQUESTS, "too many tasks are unfinished".into()));
+    }
 
     let key = ["idempotency-key", "x-openclaw-idempotency-key"]
         .into_iter()

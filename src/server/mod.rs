@@ -17,11 +17,11 @@ use parlor_channel::Secret;
 use serde_json::{Value, json};
 
 pub use self::listener::serve;
-use crate::{manager::Channels, store::Store};
+use crate::{manager::ChannelManager, store::Store};
 
 pub struct Context {
     pub store: Arc<dyn Store>,
-    pub channels: Channels,
+    pub manager: Arc<ChannelManager>,
     pub control_token: Secret,
     pub hooks_token: Option<Secret>,
 }
@@ -41,7 +41,7 @@ async fn health(State(context): State<Arc<Context>>, headers: HeaderMap) -> Json
     if !request::bearer(&headers).is_some_and(|token| context.control_token.matches(token)) {
         return Json(json!({"ok": true}));
     }
-    let channels = context.channels.iter().map(|channel| {
+    let channels = context.manager.channels().iter().map(|channel| {
         let mut state = json!(channel.host.health.link());
         state["sendFault"] = json!(channel.send_fault());
         (channel.name.clone(), state)

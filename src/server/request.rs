@@ -46,7 +46,7 @@ pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, Refused> {
 }
 
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+    str::from_utf8(headers.get(name)?.as_bytes()).ok()
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {

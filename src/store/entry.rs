@@ -35,6 +35,7 @@ pub struct Epoch {
 pub struct Request {
     pub task: TaskId,
     pub at: Timestamp,
+    pub project: String,
     /// The date, platform and so on. The model is told when it changes.
     pub context: String,
     /// What other tasks have posted to the chat since the last request.

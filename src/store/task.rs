@@ -58,7 +58,11 @@ pub struct Delivery {
     /// The parts' idempotency keys derive from it.
     pub key: String,
     pub created_at: Timestamp,
+    /// It need not wait for the chat's other deliveries.
+    pub urgent: bool,
     /// Markdown, each within the platform's limit.
     pub parts_left: VecDeque<String>,
     pub parts_done: usize,
+    /// A part was refused, and the last one says so.
+    pub ends_in_apology: bool,
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{
-    Caller, Tool,
+    Caller, Deadline, Tool,
     scope::{Confined, Intent, lock_writes, open_regular},
 };
 use crate::level::Level;
@@ -33,7 +33,7 @@ struct Arguments {
     replace_all: Option<bool>,
 }
 
-fn edit(caller: &Caller, arguments: Arguments) -> Result<String> {
+fn edit(caller: &Caller, arguments: Arguments, _: &Deadline) -> Result<String> {
     let file = caller.locate(&arguments.path, Intent::Write)?;
     let _lock = lock_writes();
     let count =

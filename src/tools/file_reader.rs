@@ -1,11 +1,12 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
-use parlor_channel::text::shorten;
+use parlor_channel::{redact, text::shorten};
 use serde::Deserialize;
 
 use super::{
-    Caller, Tool,
+    Caller, Deadline, Tool,
+    excerpt::MARGIN,
     scope::{Confined, Intent, open_regular},
 };
 use crate::level::Level;
@@ -13,8 +14,6 @@ use crate::level::Level;
 const DEFAULT_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 4_000;
 const MAX_PAGE_BYTES: usize = 40_000;
-/// Reaching a line means reading all before it.
-const MAX_SCANNED_BYTES: u64 = 1 << 30;
 
 pub const TOOL: Tool = Tool {
     name: "file_reader",
@@ -38,17 +37,17 @@ struct Arguments {
     max_lines: Option<usize>,
 }
 
-fn read(caller: &Caller, arguments: Arguments) -> Result<String> {
+fn read(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<String> {
     let Arguments { path, start_line, end_line, max_lines } = arguments;
     let first = start_line.unwrap_or(1).max(1);
     let in_range = end_line.map(|last| last.saturating_sub(first) + 1);
     let count = in_range.into_iter().chain(max_lines).min().unwrap_or(DEFAULT_LINES);
-    page(&caller.locate(&path, Intent::Read)?, first, count)
+    page(&caller.locate(&path, Intent::Read)?, first, count, deadline)
         .with_context(|| format!("Cannot read {path}"))
 }
 
-fn page(file: &Confined, first: usize, count: usize) -> Result<String> {
-    let mut reader = BufReader::new(open_regular(&file.root, &file.path)?.take(MAX_SCANNED_BYTES));
+fn page(file: &Confined, first: usize, count: usize, deadline: &Deadline) -> Result<String> {
+    let mut reader = BufReader::new(deadline.bound(open_regular(&file.root, &file.path)?));
     ensure!(
         !reader.fill_buf()?.contains(&0),
         "it is binary, or text in an encoding other than UTF-8"
@@ -64,12 +63,12 @@ fn page(file: &Confined, first: usize, count: usize) -> Result<String> {
             return Ok(format!("{page}[More follows, from line {number}.]"));
         }
         bytes.clear();
-        // A little over the limit, so that a cut character falls beyond it.
-        reader.by_ref().take(MAX_LINE_BYTES as u64 + 8).read_until(b'\n', &mut bytes)?;
+        // A little over the limit, so that a cut character or secret falls beyond it.
+        reader.by_ref().take((MAX_LINE_BYTES + MARGIN) as u64).read_until(b'\n', &mut bytes)?;
         if !bytes.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
         }
-        let line = String::from_utf8_lossy(&bytes);
+        let line = redact(String::from_utf8_lossy(&bytes).into_owned());
         page += &shorten(
             line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']),
             MAX_LINE_BYTES,
@@ -77,7 +76,7 @@ fn page(file: &Confined, first: usize, count: usize) -> Result<String> {
         page.push('\n');
         number += 1;
     }
-    ensure!(reader.get_ref().limit() > 0, "only the first GiB of a file can be read");
+
     Ok(if page.trim().is_empty() {
         format!("[Nothing here. The file has {} lines.]", number - 1)
     } else {

@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Caller, Tool, scope::Intent, walk::walk};
+use super::{Caller, Deadline, Tool, scope::Intent, walk::walk};
 use crate::level::Level;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -29,7 +29,11 @@ struct Arguments {
     limit: Option<usize>,
 }
 
-fn glob(caller: &Caller, Arguments { pattern, base_path, limit }: Arguments) -> Result<String> {
+fn glob(
+    caller: &Caller,
+    Arguments { pattern, base_path, limit }: Arguments,
+    deadline: &Deadline,
+) -> Result<String> {
     ensure!(
         !pattern.starts_with(['/', '~']),
         "The pattern must be relative. Put the folder in base_path."
@@ -37,7 +41,7 @@ fn glob(caller: &Caller, Arguments { pattern, base_path, limit }: Arguments) -> 
     let start = caller.locate(base_path.as_deref().unwrap_or("."), Intent::Read)?;
     let limit = limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
     let mut lines = Vec::new();
-    let note = walk(&start, Some(&pattern), &mut |found| {
+    let note = walk(&start, Some(&pattern), deadline, &mut |found| {
         if lines.len() == limit {
             lines.push("[There are more. Narrow the pattern, or raise the limit.]".to_owned());
             return ControlFlow::Break(());

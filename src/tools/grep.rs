@@ -3,11 +3,11 @@ use std::{io, ops::ControlFlow, path::Path};
 use anyhow::Result;
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use parlor_channel::text::shorten;
+use parlor_channel::{redact, text::shorten};
 use serde::Deserialize;
 
 use super::{
-    Caller, Tool,
+    Caller, Deadline, Tool,
     scope::{Intent, open_regular},
     walk::walk,
 };
@@ -18,7 +18,7 @@ const MAX_CONTEXT_LINES: usize = 20;
 const MAX_LINE_BYTES: usize = 400;
 const MAX_REPORT_BYTES: usize = 30_000;
 /// For the compiled pattern, and for one line of a file.
-const MAX_MEMORY: usize = 8 << 20;
+const MAX_MEMORY: usize = 2 << 20;
 
 pub const TOOL: Tool = Tool {
     name: "grep",
@@ -45,7 +45,7 @@ struct Arguments {
     max_total_matches: Option<usize>,
 }
 
-fn grep(caller: &Caller, arguments: Arguments) -> Result<String> {
+fn grep(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<String> {
     let start = caller.locate(arguments.path.as_deref().unwrap_or("."), Intent::Read)?;
     let matcher = RegexMatcherBuilder::new()
         .case_insensitive(arguments.case_insensitive == Some(true))
@@ -65,10 +65,10 @@ fn grep(caller: &Caller, arguments: Arguments) -> Result<String> {
 
     let matches_left = arguments.max_total_matches.unwrap_or(DEFAULT_MATCHES);
     let mut report = Report { text: String::new(), matches_left, overflowed: false };
-    let note = walk(&start, arguments.file_pattern.as_deref(), &mut |found| {
+    let note = walk(&start, arguments.file_pattern.as_deref(), deadline, &mut |found| {
         let sink = FileReport { report: &mut report, path: &found.shown };
         let searched = open_regular(found.dir, found.name)
-            .and_then(|file| searcher.search_reader(&matcher, file, sink));
+            .and_then(|file| searcher.search_reader(&matcher, deadline.bound(file), sink));
         if let Err(error) = searched {
             report.add(format!("[Could not search {}: {error}]", found.shown.display()));
         }
@@ -105,7 +105,7 @@ struct FileReport<'a> {
 
 impl FileReport<'_> {
     fn add(&mut self, mark: char, number: Option<u64>, bytes: &[u8]) -> io::Result<bool> {
-        let line = String::from_utf8_lossy(bytes);
+        let line = redact(String::from_utf8_lossy(bytes).into_owned());
         let (path, number) = (self.path.display(), number.unwrap_or_default());
         Ok(self
             .report

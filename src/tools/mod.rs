@@ -1,5 +1,6 @@
 //! The tools, and the one path that every call takes: look-up, rights, running, masking, a cap.
 
+mod deadline;
 mod edit;
 mod excerpt;
 mod file_reader;
@@ -14,12 +15,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::BoxFuture;
-use parlor_channel::redact;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
-use self::excerpt::Excerpt;
 pub use self::scope::open_regular;
+use self::{deadline::Deadline, excerpt::Excerpt};
 use crate::{
     config::Project,
     ids,
@@ -33,6 +34,8 @@ const TOOLS: [Tool; 6] =
     [terminal::TOOL, file_reader::TOOL, write::TOOL, edit::TOOL, glob::TOOL, grep::TOOL];
 /// Each tool keeps to less, in its own way. This is for what they miss.
 const MAX_RESULT_BYTES: usize = 48_000;
+/// Half of the blocking threads, which transcripts and DNS need too.
+const FILE_TOOLS_AT_ONCE: usize = 8;
 
 /// On whose behalf a tool runs.
 #[derive(Clone)]
@@ -58,7 +61,7 @@ struct Tool {
 struct Invocation<'a> {
     caller: &'a Caller,
     arguments: &'a str,
-    sandbox: &'a Sandbox,
+    toolbox: &'a Toolbox,
 }
 
 impl Invocation<'_> {
@@ -67,17 +70,21 @@ impl Invocation<'_> {
     }
 
     /// Runs file work off the async threads.
-    async fn blocking<A>(self, work: fn(&Caller, A) -> Result<String>) -> Result<String>
+    async fn blocking<A>(self, work: fn(&Caller, A, &Deadline) -> Result<String>) -> Result<String>
     where
         A: DeserializeOwned + Send + 'static,
     {
         let (caller, arguments) = (self.caller.clone(), self.arguments()?);
-        tokio::task::spawn_blocking(move || work(&caller, arguments)).await?
+        let slot = self.toolbox.file_slots.clone().acquire_owned().await?;
+        let (deadline, _until_dropped) = Deadline::start();
+        let work = move || (work(&caller, arguments, &deadline), slot).0;
+        tokio::task::spawn_blocking(work).await?
     }
 }
 
 pub struct Toolbox {
     sandbox: Sandbox,
+    file_slots: Arc<Semaphore>,
     specs: Vec<ToolSpec>,
     fingerprint: String,
 }
@@ -92,7 +99,12 @@ impl Toolbox {
         let fingerprint = ids::digest(
             TOOLS.map(|tool| [tool.name, tool.description, tool.parameters]).as_flattened(),
         );
-        Ok(Self { sandbox, specs, fingerprint })
+        Ok(Self {
+            sandbox,
+            file_slots: Arc::new(Semaphore::new(FILE_TOOLS_AT_ONCE)),
+            specs,
+            fingerprint,
+        })
     }
 
     pub fn specs(&self) -> &[ToolSpec] {
@@ -114,7 +126,7 @@ impl Toolbox {
         tracing::debug!(tool = call.name, ok = result.is_ok(), "called a tool");
         let present = |text: String| {
             let mut excerpt = Excerpt::new(MAX_RESULT_BYTES);
-            excerpt.push(redact(text).as_bytes());
+            excerpt.push(text.as_bytes());
             excerpt.into_text()
         };
         result.map(present).map_err(|error| present(format!("{error:#}")))
@@ -130,7 +142,7 @@ impl Toolbox {
                 caller.level
             );
         }
-        (tool.run)(Invocation { caller, arguments: &call.arguments, sandbox: &self.sandbox }).await
+        (tool.run)(Invocation { caller, arguments: &call.arguments, toolbox: self }).await
     }
 }
 

@@ -47,6 +47,9 @@ impl Caller {
     /// A relative path starts at the workspace, or for those without it at their own `files`.
     pub(super) fn locate(&self, written: &str, intent: Intent) -> Result<Confined> {
         let own @ [files, home, _] = &self.own_dirs()?;
+        // A group has one `home`, whose dotfiles run with the rights of whoever runs a command next.
+        let (own, home) =
+            if self.level == Level::All { (&own[..], home) } else { (&own[..1], files) };
         let workspace = &self.project.workspace;
         let start = if self.level == Level::None { files } else { workspace };
         let absolute = match Path::new(written).strip_prefix("~") {

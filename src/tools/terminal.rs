@@ -54,7 +54,7 @@ async fn run(call: Invocation<'_>) -> Result<String> {
         timeout: Duration::from_secs_f64(seconds),
     };
     let mut excerpt = Excerpt::new(MAX_OUTPUT_BYTES);
-    let ending = call.sandbox.run(&job, &mut |bytes| excerpt.push(bytes)).await?;
+    let ending = call.toolbox.sandbox.run(&job, &mut |bytes| excerpt.push(bytes)).await?;
 
     let output = excerpt.into_text();
     let mut lines =

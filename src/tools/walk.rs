@@ -7,7 +7,6 @@ use std::{
     io::Read,
     ops::ControlFlow,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -15,9 +14,11 @@ use cap_std::fs::Dir;
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::scope::{Confined, open_regular};
+use super::{
+    Deadline,
+    scope::{Confined, open_regular},
+};
 
-const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_DEPTH: usize = 64;
 const MAX_IGNORE_FILE_BYTES: u64 = 256 << 10;
 
@@ -34,6 +35,7 @@ pub struct Found<'a> {
 pub fn walk(
     start: &Confined,
     pattern: Option<&str>,
+    deadline: &Deadline,
     visit: &mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
 ) -> Result<Option<&'static str>> {
     let cannot_open = || format!("Cannot open {}", start.prefix.join(&start.path).display());
@@ -50,11 +52,11 @@ pub fn walk(
         base,
         pattern: pattern.map(matcher).transpose()?,
         ignores: above.map(|folder| ignore_rules(&start.root, folder)).collect(),
-        deadline: Instant::now() + TIME_LIMIT,
+        deadline,
         visit,
     };
     let stopped_early = walk.descend(&dir, base).is_break();
-    Ok((stopped_early && Instant::now() > walk.deadline)
+    Ok((stopped_early && deadline.has_passed())
         .then_some("[The search ran out of time. Narrow it.]"))
 }
 
@@ -89,7 +91,7 @@ struct Walk<'a> {
     pattern: Option<GlobMatcher>,
     /// From the root down to the current folder.
     ignores: Vec<Gitignore>,
-    deadline: Instant,
+    deadline: &'a Deadline,
     visit: &'a mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
 }
 
@@ -103,7 +105,7 @@ impl Walk<'_> {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
         for (name, kind) in entries {
-            if Instant::now() > self.deadline {
+            if self.deadline.has_passed() {
                 return ControlFlow::Break(());
             }
             let path = folder.join(&name);

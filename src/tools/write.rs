@@ -2,7 +2,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::{
-    Caller, Tool,
+    Caller, Deadline, Tool,
     scope::{Intent, lock_writes},
 };
 use crate::level::Level;
@@ -25,7 +25,7 @@ struct Arguments {
     content: String,
 }
 
-fn write(caller: &Caller, Arguments { path, content }: Arguments) -> Result<String> {
+fn write(caller: &Caller, Arguments { path, content }: Arguments, _: &Deadline) -> Result<String> {
     let file = caller.locate(&path, Intent::Write)?;
     let _lock = lock_writes();
     file.replace(&content).with_context(|| format!("Cannot write {path}"))?;

@@ -12,9 +12,11 @@ pub mod model;
 mod parlor;
 mod platform;
 pub mod telegram;
+mod tls;
 pub mod wecom;
 
 pub use journal::{Journal, Shown};
 pub use loopback::{Shared, client, eventually};
 pub use parlor::Parlor;
 pub use platform::{FakePlatform, Webhook};
+pub use tls::TlsFront;

@@ -145,3 +145,19 @@ async fn in_a_shared_session_each_turn_has_its_own_senders_rights() {
     assert_has(guests.results()[0], "Not allowed");
     assert_eq!((guests.mentions("User1 #1]"), guests.mentions("User9 #9]")), (1, 1));
 }
+
+#[tokio::test]
+async fn a_guest_cannot_reach_the_home_that_a_groups_commands_use() {
+    let world = World::with(Setup { access: "owners = [1]\nallow = [-1001]", ..USUAL }).await;
+    let in_group =
+        async |user, name, arguments| world.tool_in(user, Some(1), name, arguments).await;
+    let home = in_group(OWNER, "terminal", json!({"command": "echo PLUM > ~/token; echo ~"})).await;
+    assert_has(
+        &in_group(STRANGER, "file_reader", json!({"path": format!("{home}/token")})).await,
+        "Not allowed",
+    );
+    for path in ["~/.gitconfig", "../home/.gitconfig", &format!("{home}/.gitconfig")] {
+        in_group(STRANGER, "write", json!({"path": path, "content": "planted"})).await;
+    }
+    assert_eq!(in_group(OWNER, "terminal", json!({"command": "ls -A ~"})).await, "token");
+}

@@ -50,7 +50,7 @@ async fn odd_dispatches_bots_and_our_own_echoes_are_skipped() {
 async fn a_deaf_socket_is_replaced_however_many_attempts_that_takes() {
     let world = connected(USUAL).await;
     let discord = &world.platform;
-    world.journal().refuse("gateway", 20, 502, json!("Bad Gateway"));
+    world.journal().refuse("connect", 20, 502, json!("Bad Gateway"));
     let beats = world.journal().calls("heartbeat").len();
     discord.gateway.lock().deaf = true;
     world.tell(ALICE, "meanwhile").await;

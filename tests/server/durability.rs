@@ -102,3 +102,14 @@ async fn a_second_instance_and_a_later_format_are_refused() {
     world.parlor.write("data/format", "2\n");
     assert_has(&world.parlor.run(&[]).1, "it has format 2, and this release reads 1");
 }
+
+#[tokio::test]
+async fn a_turn_does_not_carry_on_in_another_project() {
+    let mut world = World::with(Setup { tables: "[projects.other]", ..USUAL }).await;
+    world.tell(OWNER, &world.scripted([Step::run("echo > started; sleep 600")])).await;
+    world.written("started").await;
+    world.ask(OWNER, "/project other").await;
+    world.restart().await;
+    assert_has(&world.answers(OWNER, 2).await[1], "project changed");
+    assert_eq!(world.model.requests().len(), 1);
+}

@@ -27,7 +27,7 @@ async fn a_task_is_accepted_at_once_survives_a_crash_and_runs_once_for_its_key()
     let marker =
         world.scripted([Step::say("lost").behind(&Gate::default()), Step::say("the build is red")]);
     let mut task = to_alice(&marker);
-    task["idempotencyKey"] = json!("build-7");
+    task["idempotencyKey"] = json!("构建-7");
     let (status, receipt) = world.hook(task.clone()).await;
     assert_eq!(status, 200);
     assert!(
@@ -42,7 +42,7 @@ async fn a_task_is_accepted_at_once_survives_a_crash_and_runs_once_for_its_key()
     let by_header =
         client().post(world.parlor.url("/hooks/agent")).header("x-openclaw-token", HOOKS_TOKEN);
     let repeat = by_header
-        .header("Idempotency-Key", "build-7")
+        .header("Idempotency-Key", "构建-7".as_bytes())
         .json(&to_alice(&marker))
         .send()
         .await
@@ -187,4 +187,25 @@ async fn oversized_and_slow_requests_are_cut_short() {
     for (exchange, status) in exchanges {
         assert_eq!(exchange.await.unwrap(), status);
     }
+}
+
+#[tokio::test]
+async fn a_storm_of_tasks_is_bounded_and_keeps_nobody_waiting() {
+    let setup = Setup { tables: "[limits]\nturns = 2\nwebhook_tasks = 3", ..USUAL };
+    let (world, gate) = (World::with(setup).await, Gate::default());
+    let alert = json!({"message": world.scripted(vec![Step::say("seen").behind(&gate); 3])});
+    for _ in 0..3 {
+        assert_eq!(world.hook(alert.clone()).await.0, 200);
+    }
+    assert_eq!(world.ask(ALICE, "meanwhile").await, "re: meanwhile");
+    assert_eq!(world.hook(alert).await.0, 429);
+}
+
+#[tokio::test]
+async fn a_refused_result_for_a_person_is_found_by_more() {
+    let world = World::on(FakeFeishu::start().await, USUAL).await;
+    world.journal().refuse("send", 1, 400, json!({"code": 230_022, "msg": "refused by review"}));
+    world.hook(json!({"message": "report", "channel": "feishu", "to": "ou_2"})).await;
+    assert_has(&world.answers(ALICE, 1).await[0], "/more");
+    assert_eq!(world.ask(ALICE, "/more").await, "re: report");
 }

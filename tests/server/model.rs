@@ -60,6 +60,7 @@ async fn a_failed_turn_ends_in_one_short_notice_and_the_next_one_works() {
         for (step, attempts, notice, kept) in [
             (Step::status(500, "oops"), 3, "not answering (HTTP 500)", true),
             (Step::say(""), 3, "its reply was empty", true),
+            (Step::say("<think>hm</think>"), 3, "its reply was empty", true),
             (Step::say(" \n"), 3, "its reply was empty", true),
             (Step::say("").ending(Ending::OutputLimit), 1, "used up its output limit", true),
             (Step::status(401, &echoing_the_key), 1, "refused access (HTTP 401)", true),

@@ -66,6 +66,9 @@ async fn files_outside_cannot_be_read_or_changed_in_any_way() {
             "echo x > ../outside/new",
             "rm ../outside/file",
             "mv ../outside/file .",
+            "touch mine; mv mine ../outside/file",
+            "ln -s ../outside folder; mv folder/file .",
+            "ln mine folder/new",
             "chmod 777 ../outside/file",
             "chmod 777 link",
             "cd ..; chmod 000 outside/file",
@@ -76,7 +79,9 @@ async fn files_outside_cannot_be_read_or_changed_in_any_way() {
         ] {
             assert_denied(world, command).await;
         }
-        assert_has(&world.shell(ALICE, "ln ../outside/file hard").await, "[exit code 1]");
+        for command in ["ln ../outside/file hard", "ln -L link hard", "mv \"$PWD\" ~"] {
+            assert_has(&world.shell(ALICE, command).await, "[exit code 1]");
+        }
         assert_eq!(state(), before);
     })
     .await;
@@ -116,7 +121,7 @@ async fn ordinary_work_goes_on_inside() {
             touch -d 2001-02-03 run; ln -s run link; touch -h link; cp -a run link \"$TMPDIR\"; date -r \"$TMPDIR/run\" +%F
             tar cf ~/all.tar run link; mkdir out; tar xpf ~/all.tar -C out; mv out/run out/moved; sed -i s/ran/edited/ out/moved; out/moved
             {}; wc -c < run
-            git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm first; git log --format=%s
+            git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm first; git mv run out/run; ln out/run ~/hard; ln link ~/soft; test -L ~/soft; git log --format=%s
             sleep 600 & kill $!; timeout 0.1 sleep 600 || echo $?
             nice true; ulimit -n 100; ls /etc > /dev/null; id -un > /dev/null",
             perl("truncate(\"run\", 2)"),

@@ -167,3 +167,12 @@ async fn a_project_is_chosen_by_channel_by_config_or_by_an_owner() {
             .ends_with("/app")
     );
 }
+
+#[tokio::test]
+async fn a_commands_reply_passes_an_answer_that_is_stuck() {
+    let world = World::usual().await;
+    world.journal().hang("sendmessage", 1);
+    world.tell(ALICE, "stuck").await;
+    world.journal().await_calls("sendmessage", 1).await;
+    assert_has(&world.ask(ALICE, "/status").await, "Idle");
+}

@@ -72,7 +72,8 @@ async fn an_idle_server_holds_little_memory_of_its_own() {
 
 #[test]
 fn a_mistake_names_its_file_line_and_key() {
-    let parlor = Parlor::new(BINARY);
+    let mut parlor = Parlor::new(BINARY);
+    parlor.env.push(("SET".into(), "dummy-token-2".into()));
     let telegram = "[channels.telegram]\ntoken = 'dummy-token-1'\n";
     for (config, expected) in [
         ("\ndata_dri = 'x'", "bot.toml:2: data_dri: unknown key; did you mean `data_dir`?"),
@@ -138,8 +139,17 @@ fn a_mistake_names_its_file_line_and_key() {
         ),
         ("[projects.a]\nreadable = ['data/sessions']", "within the server's private data"),
         (
-            "[projects.a]\nworkspace = 'w'\n[projects.b]\nworkspace = 'w/b'",
-            "within the workspace of the project `a`",
+            "[projects.a]\nworkspace = 'w/a'\n[projects.b]\nworkspace = 'w'",
+            "within the workspace of the project `b`",
+        ),
+        (
+            "[projects.a]\nreadable = ['w']\n[projects.b]\nworkspace = 'w/b'",
+            "holds the workspace of the project `b`",
+        ),
+        ("[projects.a]\nenv = ['${SET}']", "projects.a.env: the variable ${SET} is not set"),
+        (
+            "[channels]\ntelegram = 'dummy-token-1'",
+            "bot.toml:2: channels.telegram: invalid type: string, expected a map",
         ),
     ] {
         for saved in [config.to_owned(), format!("\u{feff}{}", config.replace('\n', "\r\n"))] {

@@ -1,5 +1,5 @@
 use parlor_testkit::{
-    FakePlatform, client, eventually,
+    FakePlatform, TlsFront, client, eventually,
     feishu::FakeFeishu,
     model::{Gate, Step},
     telegram::{FakeTelegram, SECRET_HEADER, WEBHOOK_SECRET, bot, refusal},
@@ -275,4 +275,29 @@ async fn calls_go_through_the_channels_proxy() {
     );
     world.start().await;
     assert_eq!(world.ask(ALICE, "hi").await, "re: hi");
+}
+
+#[tokio::test]
+async fn tls_needs_a_trusted_certificate_for_the_right_name() {
+    for (name, trusted, complaint) in [
+        ("127.0.0.1", true, None),
+        ("other.example", true, Some("not valid for name")),
+        ("127.0.0.1", false, Some("invalid peer certificate")),
+    ] {
+        let mut world = World::prepare(FakeTelegram::polling().await, USUAL).await;
+        let fake = &world.platform.url;
+        let (front, another) =
+            (TlsFront::before(fake, name).await, TlsFront::before(fake, name).await);
+        let roots = world.parlor.write(
+            "roots.pem",
+            if trusted { front.certificate_pem } else { another.certificate_pem },
+        );
+        world.parlor.env.push(("SSL_CERT_FILE".into(), roots.display().to_string()));
+        world.edit_config(fake, &front.url);
+        world.start().await;
+        match complaint {
+            Some(complaint) => assert_has(&world.channel_state("down").await, complaint),
+            None => assert_eq!(world.ask(ALICE, "hi").await, "re: hi"),
+        }
+    }
 }

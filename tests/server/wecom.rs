@@ -118,12 +118,19 @@ async fn the_robot_closes_its_stream_when_it_has_nothing_to_say() {
 async fn the_robot_turns_to_the_response_url_when_nobody_polls() {
     let world = World::on(FakeWeComRobot::start().await, USUAL).await;
     let (message, gate) = (world.platform.message(ALICE, None, "hello"), Gate::default());
-    world.model.script("hello", [Step::say("late").behind(&gate)]);
+    world.model.script("hello", [Step::say(&"late ".repeat(5000)).behind(&gate)]);
     let stream = world.platform.callback(&message).await;
     assert_eq!(world.platform.callback(&message).await, stream, "a retry joins the same stream");
     gate.open();
 
-    assert_eq!(world.answers(ALICE, 1).await, ["late"]);
+    assert!(
+        world.answers(ALICE, 1).await[0]
+            .ends_with("late\n\n(There is more. Send /more to get it.)")
+    );
+    eventually("the rest to be set aside", || {
+        world.parlor.log().contains("set aside").then_some(())
+    })
+    .await;
     let late_poll = world
         .platform
         .callback(&json!({"msgtype": "stream", "stream": {"id": stream["id"]}}))

@@ -18,6 +18,14 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// For a refusal that an operator can end on the platform's side, with no restart here.
+    pub fn worth_retrying(self) -> Self {
+        match self {
+            Self::Rejected(reason) => Self::Misconfigured(reason),
+            other => other,
+        }
+    }
+
     /// A rate limit whose length comes from the platform, and so may be any number.
     pub fn throttled(seconds: f64) -> Self {
         Self::Throttled(

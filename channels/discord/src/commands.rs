@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use parlor_channel::{CommandInfo, Fault};
 use reqwest::Method;
 use serde::Deserialize;
@@ -11,22 +13,26 @@ use serenity::{
 
 use crate::rest::{Rest, fetch, perform};
 
-/// Replaces the application's slash commands. Chat works without them, so a failure is only logged.
+/// Replaces the application's slash commands. Chat works without them, so a refusal is only logged.
 pub async fn publish(rest: Rest, commands: &[CommandInfo]) {
     #[derive(Deserialize)]
     struct Application {
         id: ApplicationId,
     }
 
-    let publish = async {
+    let publish = async || {
         let Application { id } =
             fetch(rest.request(Method::GET, "/oauth2/applications/@me")).await?;
         let commands: Vec<_> = commands.iter().map(describe).collect();
         perform(rest.request(Method::PUT, &format!("/applications/{id}/commands")).json(&commands))
             .await
     };
-    if let Err(error) = publish.await {
-        tracing::warn!(fault = %Fault::from(error), "could not register the slash commands");
+    while let Err(fault) = publish().await.map_err(Fault::from) {
+        tracing::warn!(%fault, "could not register the slash commands");
+        if !matches!(fault, Fault::Passing(_) | Fault::Throttled(_)) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_secs(300)).await;
     }
 }
 

@@ -33,11 +33,13 @@ const HELLO: u8 = 10;
 const HEARTBEAT_ACK: u8 = 11;
 
 const MAX_FAILED_RESUMES: u32 = 3;
+/// Discord keeps a session for a few minutes, and its address may not outlast it.
+const SESSION_LIFETIME: Duration = Duration::from_secs(600);
 /// Discord resets the token of a bot that uses up its daily identifies.
 const SPARE_IDENTIFIES: u64 = 20;
 
 #[derive(Deserialize)]
-pub struct Endpoint {
+struct Endpoint {
     url: String,
     session_start_limit: Option<StartLimit>,
 }
@@ -49,8 +51,10 @@ struct StartLimit {
     reset_after: f64,
 }
 
-pub async fn discover(rest: &Rest) -> Result<Endpoint, Fault> {
+async fn discover(rest: &Rest) -> Result<Endpoint, Fault> {
     fetch(rest.request(Method::GET, "/gateway/bot")).await.map_err(|error| match error.fault {
+        // Repeating a bad token gets the server's address banned.
+        Fault::Misconfigured(reason) => Fault::Rejected(reason),
         Fault::Rejected(reason) => Fault::Passing(reason),
         other => other,
     })
@@ -63,6 +67,8 @@ pub struct Gateway {
     /// The session as the inbox has it; `None` until it has been asked.
     stored_cursor: Option<String>,
     failed_resumes: u32,
+    /// When we first failed to get back into the session.
+    resuming_since: Option<Instant>,
     directory: Directory,
 }
 
@@ -96,19 +102,28 @@ impl Gateway {
             | GatewayIntents::DIRECT_MESSAGES
             | GatewayIntents::MESSAGE_CONTENT;
         let directory = Directory::default();
-        Self { rest, intents, session: None, stored_cursor: None, failed_resumes: 0, directory }
+        Self {
+            rest,
+            intents,
+            session: None,
+            stored_cursor: None,
+            failed_resumes: 0,
+            resuming_since: None,
+            directory,
+        }
     }
 
     /// Runs one connection. It is dropped without a close frame, which would end the session.
-    pub async fn run(&mut self, host: &Host, endpoint: Endpoint) -> Result<(), Fault> {
+    pub async fn run(&mut self, host: &Host) -> Result<(), Fault> {
         if self.stored_cursor.is_none() {
             let cursor = self.stored_cursor.insert(host.inbox.cursor().await?.unwrap_or_default());
             self.session = serde_json::from_str(cursor).ok();
         }
-        let (url, opening) = self.opening(endpoint)?;
+        let (url, opening) = self.opening().await?;
         let url = format!("{}/?v=10&encoding=json", url.trim_end_matches('/'));
         let mut socket = socket::connect(&self.rest.http, &url).await?;
         let period = self.hello(&mut socket).await?;
+        self.failed_resumes += u32::from(opening["op"] == RESUME);
         send(&mut socket, opening).await?;
 
         let mut beats = interval_at(Instant::now() + period.mul_f64(fastrand::f64()), period);
@@ -141,14 +156,16 @@ impl Gateway {
     }
 
     /// Where to connect, and the first frame to send there.
-    fn opening(&mut self, endpoint: Endpoint) -> Result<(String, Value), Fault> {
-        self.session.take_if(|_| self.failed_resumes >= MAX_FAILED_RESUMES);
+    async fn opening(&mut self) -> Result<(String, Value), Fault> {
+        let forgotten =
+            self.resuming_since.get_or_insert_with(Instant::now).elapsed() > SESSION_LIFETIME;
+        self.session.take_if(|_| forgotten || self.failed_resumes >= MAX_FAILED_RESUMES);
         let token = self.rest.token.expose();
         if let Some(Session { session_id, resume_gateway_url, seq, .. }) = &self.session {
-            self.failed_resumes += 1;
             let resume = json!({"token": token, "session_id": session_id, "seq": seq});
             return Ok((resume_gateway_url.clone(), json!({"op": RESUME, "d": resume})));
         }
+        let endpoint = discover(&self.rest).await?;
         if let Some(limit) = endpoint.session_start_limit
             && limit.remaining <= SPARE_IDENTIFIES
         {
@@ -218,7 +235,7 @@ impl Gateway {
         session.seq = frame.s.unwrap_or(session.seq);
         if matches!(name, "READY" | "RESUMED") {
             self.commit(host, None, Some(session)).await?;
-            self.failed_resumes = 0;
+            (self.failed_resumes, self.resuming_since) = (0, None);
             host.health.up();
             return Ok(());
         }

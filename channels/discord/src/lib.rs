@@ -69,11 +69,10 @@ impl Channel for Discord {
     }
 
     async fn run(&self, host: &Host) -> Result<(), Fault> {
-        let endpoint = gateway::discover(&self.rest).await?;
         self.commands_published.call_once(|| {
             tokio::spawn(commands::publish(self.rest.clone(), self.commands));
         });
-        self.gateway.lock().await.run(host, endpoint).await
+        self.gateway.lock().await.run(host).await
     }
 
     async fn receive(&self, host: &Host, callback: Callback) -> Result<Ack, Refusal> {

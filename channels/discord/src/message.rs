@@ -15,6 +15,8 @@ use crate::send::Handle;
 const ORDINARY: u8 = 0;
 const REPLY: u8 = 19;
 
+const BLANKED: &str = "[Discord hid this message. Ask them to mention your user, not your role.]";
+
 #[derive(Deserialize)]
 pub struct Message {
     id: MessageId,
@@ -93,9 +95,13 @@ impl Message {
             reply: Some(ReplyHandle::new(Handle::Message(self.id))),
         };
         let id = parlor_channel::MessageId::new(self.id);
+        // Without the Message Content intent, Discord blanks all that does not mention our user.
+        let blanked =
+            self.content.is_empty() && self.attachments.is_empty() && kind == ChatKind::Group;
+        let (text, quote) = if blanked { (BLANKED.to_owned(), None) } else { (text, self.quote()) };
         Some(Inbound {
             within: Vec::from_iter(self.guild_id.map(ChatId::new)),
-            quote: self.quote(),
+            quote,
             attachments: self.attachments.iter().map(File::attachment).collect(),
             ..Inbound::new(id, origin, self.author.sender(), text)
         })

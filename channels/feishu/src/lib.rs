@@ -100,11 +100,7 @@ impl Channel for Feishu {
 
     /// Proves the credentials once. API calls are metered, so an idle channel makes none.
     async fn run(&self, _: &Host) -> Result<(), Fault> {
-        match self.api.own_open_id().await {
-            // Fixed in Feishu's console, with no restart here.
-            Err(Fault::Rejected(reason)) => Err(Fault::Misconfigured(reason)),
-            other => other.map(drop),
-        }
+        self.api.own_open_id().await.map(drop).map_err(Fault::worth_retrying)
     }
 
     async fn receive(&self, host: &Host, callback: Callback) -> Result<Ack, Refusal> {

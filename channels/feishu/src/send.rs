@@ -69,7 +69,7 @@ fn disarm_mentions(text: &str) -> String {
     let mut pieces = text.split('<');
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |disarmed, piece| {
-        let name = piece.trim_start().split(|c: char| !c.is_ascii_alphanumeric()).next();
+        let name = piece.split(|c: char| c.is_whitespace() || matches!(c, '>' | '/')).next();
         let is_mention = name.is_some_and(|name| name.eq_ignore_ascii_case("at"));
         disarmed + if is_mention { "＜" } else { "<" } + piece
     })
@@ -81,8 +81,8 @@ mod tests {
 
     #[test]
     fn only_at_tags_are_disarmed() {
-        let text = "<at user_id=\"all\"></at> <AT\nid=all> #include <atomic> a<b";
-        let expected = "＜at user_id=\"all\"></at> ＜AT\nid=all> #include <atomic> a<b";
+        let text = "<at user_id=\"all\"></at> <AT\nid=all> #include <atomic> v<at::T> i < at";
+        let expected = "＜at user_id=\"all\"></at> ＜AT\nid=all> #include <atomic> v<at::T> i < at";
         assert_eq!(disarm_mentions(text), expected);
     }
 }

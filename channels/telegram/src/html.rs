@@ -6,6 +6,10 @@ use pulldown_cmark::{CodeBlockKind, Event, Tag};
 
 const MAX_UTF16_UNITS: usize = 4096;
 const MAX_MARKUP_BYTES: usize = 32_768;
+const MAX_NESTING: usize = 32;
+/// Markdown hides a line such as `[ERROR]: timeout` as a link's definition. This character, which
+/// no text holds, keeps it from reading as one.
+const NO_DEFINITION: char = '\u{fdd0}';
 
 #[derive(Default)]
 pub struct Rendered {
@@ -21,13 +25,19 @@ impl Rendered {
 }
 
 pub fn render(source: &str) -> Rendered {
+    let verbatim = || Rendered { html: escape(source), plain: source.to_owned() };
+    let prepared = markdown::tables_as_code(source).replace("]:", &format!("]{NO_DEFINITION}:"));
     let mut writer = Writer::default();
-    markdown::parse(&markdown::tables_as_code(source)).for_each(|event| writer.write(event));
-    // Markup that shows nothing, such as an empty code block, would be refused as empty.
-    if writer.out.plain.trim().is_empty() {
-        return Rendered { html: escape(source), plain: source.to_owned() };
+    for event in markdown::parse(&prepared) {
+        writer.write(event);
+        if writer.open.len() > MAX_NESTING {
+            return verbatim();
+        }
     }
-    writer.out
+    let [html, plain] =
+        [writer.out.html, writer.out.plain].map(|text| text.replace(NO_DEFINITION, ""));
+    // Markup that shows nothing, such as an empty code block, would be refused as empty.
+    if plain.trim().is_empty() { verbatim() } else { Rendered { html, plain } }
 }
 
 #[derive(Default)]
@@ -200,6 +210,8 @@ mod tests {
             ("[x](https://e.com/?a=\"&b)", "<a href=\"https://e.com/?a=&quot;&amp;b\">x</a>"),
             ("[boss](tg://user?id=1)", "boss (tg://user?id=1)"),
             ("|a|b|\n|-|-|\n|1|2|", "<pre>a  b\n-  -\n1  2</pre>"),
+            ("Log:\n\n[ERROR]: timeout `a[0]:`", "Log:\n\n[ERROR]: timeout <code>a[0]:</code>"),
+            ("Log:\n\n[1]: https://e.com", "Log:\n\n[1]: https://e.com"),
             ("```\n```", "```\n```"),
         ] {
             assert_eq!(render(markdown).html, html, "{markdown}");

@@ -40,6 +40,11 @@ impl Intake {
     }
 
     pub async fn run(&self, host: &Host) -> Result<(), Fault> {
+        // No refusal is final here: a new DNS name, for one, is refused until it has spread.
+        self.connect(host).await.map_err(Fault::worth_retrying)
+    }
+
+    async fn connect(&self, host: &Host) -> Result<(), Fault> {
         let me = self.me().await?;
         match &self.transport {
             Transport::Polling { seconds } => self.poll(host, me, *seconds).await,
@@ -107,14 +112,7 @@ impl Intake {
             allowed_updates: Some(WANTED.into()),
             ..SetWebhook::new(url.clone())
         };
-        match self.api.call(&request).await.map_err(Fault::from) {
-            Ok(IgnoredAny) => Ok(()),
-            // A new DNS name is refused until it has spread, so keep trying.
-            Err(Fault::Rejected(reason)) => Err(Fault::Misconfigured(format!(
-                "Telegram refused the webhook: check server.public_url ({reason})"
-            ))),
-            Err(fault) => Err(fault),
-        }
+        Ok(self.api.call(&request).await.map(|IgnoredAny| ())?)
     }
 }
 

@@ -133,6 +133,7 @@ struct Entity {
     offset: usize,
     length: usize,
     user: Option<User>,
+    url: Option<String>,
 }
 
 impl Entity {
@@ -194,13 +195,13 @@ impl Message {
         }
     }
 
-    /// The text without our name, if the message is meant for us.
+    /// The text without our name and with the addresses of its links, if the message is meant for us.
     fn words_for(&self, me: &Me, kind: ChatKind) -> Option<String> {
         let text = self.text.as_deref().unwrap_or_default();
         let author_replied_to = self.replied_to().and_then(|message| message.from.as_ref());
         let mut addressed =
             kind == ChatKind::Direct || author_replied_to.is_some_and(|author| author.id == me.id);
-        let mut ours = Vec::new();
+        let (mut ours, mut links) = (Vec::new(), String::new());
         for entity in &self.entities {
             let Some(range) = entity.bytes(text) else { continue };
             let slice = &text[range.clone()];
@@ -210,6 +211,9 @@ impl Message {
                     if entity.user.as_ref().is_some_and(|user| user.id == me.id) =>
                 {
                     ours.push(range);
+                }
+                ("text_link", _) => {
+                    links.extend(entity.url.iter().map(|url| format!("\n[{slice}]({url})")))
                 }
                 ("bot_command", suffix) if range.start == 0 => match suffix {
                     None => addressed = true,
@@ -221,7 +225,7 @@ impl Message {
                 _ => {}
             }
         }
-        (addressed || !ours.is_empty()).then(|| cut_mentions(text, ours))
+        (addressed || !ours.is_empty()).then(|| cut_mentions(text, ours) + &links)
     }
 
     /// In a topic, a message that replies to nothing points at the notice that opened the topic.

@@ -21,6 +21,9 @@ pub struct Answer {
 impl Answer {
     pub async fn to(request: RequestBuilder) -> Result<Self, Fault> {
         let response = request.timeout(http::TIMEOUT).send().await?;
+        if let status @ (400 | 403 | 404 | 410) = response.status().as_u16() {
+            return Err(Fault::Rejected(format!("HTTP {status}")));
+        }
         Ok(response.error_for_status()?.json().await?)
     }
 

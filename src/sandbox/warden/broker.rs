@@ -5,7 +5,7 @@
 //! opens the file, sees where it really is, and makes the change itself.
 
 use std::{
-    ffi::{CStr, OsStr},
+    ffi::{CStr, OsStr, OsString},
     fs::{self, File},
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -16,11 +16,13 @@ use std::{
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_int, c_long, seccomp_notif, seccomp_notif_resp};
 use rustix::{
-    fs::{AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, UTIME_NOW},
+    fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW},
     io::{Errno, Result},
 };
 
 use super::family;
+
+type Entry = (OwnedFd, OsString);
 
 enum Decision {
     Proceed,
@@ -65,7 +67,7 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn decide(&self, number: c_long) -> Result<Decision> {
-        let [first, second, third, fourth, ..] = self.arguments;
+        let [first, second, third, fourth, fifth, _] = self.arguments;
         let descriptor = first as c_int;
         match number {
             #[cfg(target_arch = "x86_64")]
@@ -85,6 +87,32 @@ impl Call<'_> {
                     second,
                 )?;
             }
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_rename => {
+                rename(self.entry(AT_FDCWD, first)?, self.entry(AT_FDCWD, second)?, 0)?
+            }
+            libc::SYS_renameat | libc::SYS_renameat2 => {
+                let flags = if number == libc::SYS_renameat2 { fifth } else { 0 };
+                rename(
+                    self.entry(descriptor, second)?,
+                    self.entry(third as c_int, fourth)?,
+                    flags,
+                )?;
+            }
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_link => link(
+                &self.open(AT_FDCWD, Some(first), AT_SYMLINK_NOFOLLOW)?,
+                self.entry(AT_FDCWD, second)?,
+            )?,
+            libc::SYS_linkat => {
+                let follows = fifth as c_int & libc::AT_SYMLINK_FOLLOW != 0;
+                let file = self.open(
+                    descriptor,
+                    Some(second),
+                    if follows { 0 } else { AT_SYMLINK_NOFOLLOW },
+                )?;
+                link(&file, self.entry(third as c_int, fourth)?)?;
+            }
             // Every other call that comes here names a process first.
             _ => return family::check_target(first as c_int).map(|()| Decision::Proceed),
         }
@@ -93,14 +121,25 @@ impl Call<'_> {
 
     /// The file that the caller means, if it lies in a writable folder.
     fn open(&self, descriptor: c_int, path_address: Option<u64>, flags: c_int) -> Result<OwnedFd> {
+        let written = path_address.map(|address| self.path_at(address)).transpose()?;
+        self.open_path(descriptor, &written.unwrap_or_default(), flags)
+    }
+
+    /// The writable folder that holds what the caller means, and the name in it.
+    fn entry(&self, descriptor: c_int, path_address: u64) -> Result<Entry> {
+        let written = self.path_at(path_address)?;
+        let (folder, name) = written.parent().zip(written.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.open_path(descriptor, folder, 0)?, name.to_owned()))
+    }
+
+    fn open_path(&self, descriptor: c_int, written: &Path, flags: c_int) -> Result<OwnedFd> {
         let caller = PathBuf::from(format!("/proc/{}", self.process));
         let start = caller.join(if descriptor == AT_FDCWD {
             "cwd".into()
         } else {
             format!("fd/{descriptor}")
         });
-        let written =
-            path_address.map(|address| self.path_at(address)).transpose()?.unwrap_or_default();
+
         let no_follow =
             if flags & AT_SYMLINK_NOFOLLOW == 0 { OFlags::empty() } else { OFlags::NOFOLLOW };
         let (path, follow) = match written.strip_prefix("/proc/self") {
@@ -144,6 +183,14 @@ impl Call<'_> {
 
 fn by_descriptor(file: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+fn rename((from, old): Entry, (to, new): Entry, flags: u64) -> Result<()> {
+    rustix::fs::renameat_with(from, old, to, new, RenameFlags::from_bits_retain(flags as u32))
+}
+
+fn link(file: &OwnedFd, (folder, name): Entry) -> Result<()> {
+    rustix::fs::linkat(CWD, by_descriptor(file), folder, name, AtFlags::SYMLINK_FOLLOW)
 }
 
 fn chmod(file: &OwnedFd, mode: u64) -> Result<()> {

@@ -28,6 +28,11 @@ impl Landlock {
             .find(supports)
     }
 
+    /// Below this, Landlock refuses every rename or link from one folder into another.
+    pub fn allows_moves(self) -> bool {
+        self.0 >= 2
+    }
+
     pub fn covers_truncation(self) -> bool {
         self.0 >= 3
     }

@@ -26,6 +26,12 @@ pub fn policy(confinement: &Confinement) -> Program {
     shared_kernel_objects(&mut program);
     scheduling(&mut program);
     sockets(&mut program, confinement);
+    if !confinement.landlock.allows_moves() {
+        // cargo and git depend on them, so the broker makes them instead.
+        program.always(&[SYS_renameat, SYS_renameat2, SYS_linkat], Broker);
+        #[cfg(target_arch = "x86_64")]
+        program.always(&[SYS_rename, SYS_link], Broker);
+    }
     if !confinement.landlock.covers_truncation() {
         truncation(&mut program);
     }

@@ -11,10 +11,10 @@ pub fn read(headers: &HeaderMap, body: &Value) -> Result<(String, Vec<Block>), S
         headers.get("authorization").is_some_and(|key| *key == format!("Bearer {KEY}")),
         "Incorrect API key",
     )?;
-    require(
-        body.get("max_completion_tokens").is_none(),
-        "only OpenAI itself knows max_completion_tokens",
-    )?;
+    let is_openais = text(&body["model"]).starts_with("gpt-6");
+    let refused = if is_openais { "max_tokens" } else { "max_completion_tokens" };
+    require(body.get(refused).is_none(), &format!("{refused} is not supported"))?;
+    require(!is_openais || body["reasoning_effort"] == "none", "tools need reasoning_effort none")?;
     for tool in items(&body["tools"]) {
         require(
             tool["type"] == "function" && is_name(text(&tool["function"]["name"])),

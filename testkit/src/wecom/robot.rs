@@ -118,6 +118,7 @@ async fn response(
     }
     let Some(chat) = fake.responses.lock().remove(&code).filter(|_| body["msgtype"] == "markdown")
     else {
+        fake.journal.violation("a response_url takes one Markdown message");
         return respond(200, json!({"errcode": 40058, "errmsg": "invalid response code"}));
     };
     // The answer to the last poll may still be on its way, and shows first.

@@ -1,19 +1,20 @@
 use std::ops::Range;
 
-use pulldown_cmark::{CodeBlockKind, Event, Tag};
+use pulldown_cmark::{CodeBlockKind, Event, OffsetIter, Tag};
 
 use super::{before_block, fence_around, parse};
 
 /// No platform takes a longer message, so no longer text is ever rendered to be measured.
 const LONGEST_PART: usize = 32 << 10;
-/// Fences beyond these lengths are not repeated in every part.
+/// Nothing longer than these is repeated in every part.
 const LONGEST_LANGUAGE: usize = 24;
 const LONGEST_FENCE: usize = 16;
+const LONGEST_TABLE_HEAD: usize = 400;
 
 /// Splits Markdown into parts that each satisfy `fits`, and are valid Markdown by themselves.
 ///
 /// Cuts fall between paragraphs, lines, sentences or words, in that order of preference. A code
-/// block that is cut is closed, and reopened in the next part.
+/// block that is cut is closed, and reopened in the next part; a table repeats its header.
 pub fn split(markdown: &str, fits: impl Fn(&str) -> bool) -> Vec<String> {
     if markdown.len() <= LONGEST_PART && fits(markdown) {
         return vec![markdown.to_owned()];
@@ -35,48 +36,52 @@ pub fn split(markdown: &str, fits: impl Fn(&str) -> bool) -> Vec<String> {
 }
 
 /// The text with each fenced block lifted to the top level, where a cut needs only its fences.
+#[derive(Default)]
 struct Document {
     text: String,
     blocks: Vec<Block>,
 }
 
+/// A code block or a table. What comes before its body is repeated after a cut.
 struct Block {
-    /// Both fences included.
     whole: Range<usize>,
-    code: Range<usize>,
-    fence: String,
+    body: Range<usize>,
+    /// Ends a part that is cut within the body.
+    closing: String,
 }
 
 impl Document {
     fn new(markdown: &str) -> Self {
-        let (mut text, mut blocks) = (String::new(), Vec::new());
-        let mut position = 0;
+        let (mut document, mut position) = (Self::default(), 0);
         let mut events = parse(markdown).into_offset_iter();
         while let Some((event, range)) = events.next() {
-            let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) = event else { continue };
-            let lines = events.by_ref().map_while(|(event, _)| match event {
-                Event::Text(line) => Some(line.into_string()),
+            let pieces = match event {
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
+                    code_pieces(&info, &mut events)
+                }
+                Event::Start(Tag::Table(_)) => table_pieces(markdown, &range),
                 _ => None,
-            });
-            let code: String = lines.collect();
-            let fence = fence_around(&code);
-            if info.len() > LONGEST_LANGUAGE || info.contains('`') || fence.len() > LONGEST_FENCE {
-                continue;
+            };
+            if let Some(pieces) = pieces {
+                document.text += before_block(markdown, position, &range);
+                document.add_block(pieces);
+                position = range.end;
             }
-            text += before_block(markdown, position, &range);
-            end_line(&mut text);
-            let whole_start = text.len();
-            text += &format!("{fence}{info}\n");
-            let code_start = text.len();
-            text += &code;
-            end_line(&mut text);
-            let code = code_start..text.len();
-            text += &fence;
-            blocks.push(Block { whole: whole_start..text.len(), code, fence });
-            position = range.end;
         }
-        text += &markdown[position..];
-        Self { text, blocks }
+        document.text += &markdown[position..];
+        document
+    }
+
+    fn add_block(&mut self, [opening, body, closing]: [String; 3]) {
+        let text = &mut self.text;
+        end_line(text);
+        let start = text.len();
+        *text += &opening;
+        *text += &body;
+        end_line(text);
+        let body = start + opening.len()..text.len();
+        *text += &closing;
+        self.blocks.push(Block { whole: start..text.len(), body, closing });
     }
 
     /// The block that a cut at this offset would divide.
@@ -89,8 +94,8 @@ impl Document {
     fn snap(&self, offset: usize) -> usize {
         let offset = self.text.ceil_char_boundary(offset);
         match self.block_at(offset) {
-            Some(block) if offset <= block.code.start => block.whole.start,
-            Some(block) if offset + 1 >= block.code.end => block.whole.end,
+            Some(block) if offset <= block.body.start => block.whole.start,
+            Some(block) if offset + 1 >= block.body.end => block.whole.end,
             _ => offset,
         }
     }
@@ -98,12 +103,12 @@ impl Document {
     fn part(&self, range: Range<usize>) -> String {
         let mut part = String::new();
         if let Some(block) = self.block_at(range.start) {
-            part += &self.text[block.whole.start..block.code.start];
+            part += &self.text[block.whole.start..block.body.start];
         }
         part += &self.text[range.clone()];
         if let Some(block) = self.block_at(range.end) {
             end_line(&mut part);
-            part += &block.fence;
+            part += &block.closing;
         }
         part.trim_start_matches('\n').trim_end().to_owned()
     }
@@ -135,6 +140,26 @@ impl Document {
     }
 }
 
+/// The opening, body and closing of the fenced block that has just started.
+fn code_pieces(info: &str, events: &mut OffsetIter<'_>) -> Option<[String; 3]> {
+    let lines = events.map_while(|(event, _)| match event {
+        Event::Text(line) => Some(line.into_string()),
+        _ => None,
+    });
+    let code: String = lines.collect();
+    let fence = Some(fence_around(&code)).filter(|fence| fence.len() <= LONGEST_FENCE)?;
+    let language = info.split([' ', '`']).next().filter(|word| word.len() <= LONGEST_LANGUAGE);
+    Some([format!("{fence}{}\n", language.unwrap_or_default()), code, fence])
+}
+
+/// The same for a table, unless it lies within a list or a quotation.
+fn table_pieces(markdown: &str, range: &Range<usize>) -> Option<[String; 3]> {
+    let table = &markdown[range.clone()];
+    let (head, rows) = table.split_at(table.match_indices('\n').nth(1)?.0 + 1);
+    let at_top = range.start == 0 || markdown[..range.start].ends_with('\n');
+    (at_top && head.len() <= LONGEST_TABLE_HEAD).then(|| [head.into(), rows.into(), String::new()])
+}
+
 fn end_line(text: &mut String) {
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
@@ -159,8 +184,17 @@ mod tests {
 
     #[test]
     fn a_code_block_is_closed_and_reopened() {
-        let parts = split("```rust\nlet a = 1;\n  let b = 2;\n```\nDone", within(29));
+        let parts = split(
+            "```rust title=\"src/app/some/handlers.rs\"\nlet a = 1;\n  let b = 2;\n```\nDone",
+            within(29),
+        );
         assert_eq!(parts, ["```rust\nlet a = 1;\n```", "```rust\n  let b = 2;\n```\nDone"]);
+    }
+
+    #[test]
+    fn a_table_repeats_its_header() {
+        let parts = split("|a|b|\n|-|-|\n|1|22222|\n|3|44444|\n\nEnd", within(28));
+        assert_eq!(parts, ["|a|b|\n|-|-|\n|1|22222|", "|a|b|\n|-|-|\n|3|44444|\n\nEnd"]);
     }
 
     #[test]
@@ -206,7 +240,7 @@ mod tests {
 
         #[test]
         fn any_text_is_split_without_losing_a_letter(
-            markdown in "(```|~~~|\n|\r\n|> |- |    |\t|x|你|\\|){0,200}",
+            markdown in "(```\n|~~~\n|-\\||\n|\r\n|> |- |    |\t|x|你|\\|){0,200}",
             limit in 1usize..80,
         ) {
             let parts = split(&markdown, within(limit));

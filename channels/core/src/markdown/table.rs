@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use pulldown_cmark::{Event, Tag, TagEnd};
+use pulldown_cmark::{Event, OffsetIter, Tag, TagEnd};
 use unicode_width::UnicodeWidthStr;
 
 use super::{before_block, code_block, parse};
@@ -18,12 +18,12 @@ pub fn tables_as_code(markdown: &str) -> Cow<'_, str> {
     let mut events = parse(markdown).into_offset_iter();
     while let Some((event, range)) = events.next() {
         if let Event::Start(Tag::Table(_)) = event {
-            let rows = read_rows(events.by_ref().map(|(event, _)| event));
+            let text = read_rows(markdown, &mut events).map(|rows| align(&rows));
             rewritten += before_block(markdown, position, &range);
             if !rewritten.is_empty() && !rewritten.ends_with('\n') {
                 rewritten.push('\n');
             }
-            rewritten += &code_block("", &align(&rows));
+            rewritten += &code_block("", text.as_deref().unwrap_or(&markdown[range.clone()]));
             rewritten.push('\n');
             position = range.end;
         }
@@ -31,10 +31,12 @@ pub fn tables_as_code(markdown: &str) -> Cow<'_, str> {
     (rewritten + &markdown[position..]).into()
 }
 
-fn read_rows<'a>(events: impl Iterator<Item = Event<'a>>) -> Vec<Vec<String>> {
+/// `None` if a row has more cells than the header, as a pipe within code gives it: Markdown would
+/// drop them.
+fn read_rows(markdown: &str, events: &mut OffsetIter<'_>) -> Option<Vec<Vec<String>>> {
     let (mut rows, mut row, mut cell) = (Vec::new(), Vec::new(), String::new());
-    let mut link = None;
-    for event in events {
+    let (mut link, mut cell_end, mut is_whole) = (None, 0, true);
+    for (event, range) in events {
         match event {
             Event::Text(text) | Event::Code(text) | Event::InlineHtml(text) => cell += &text,
             Event::Start(Tag::Link { dest_url, .. }) => link = Some(dest_url),
@@ -43,13 +45,20 @@ fn read_rows<'a>(events: impl Iterator<Item = Event<'a>>) -> Vec<Vec<String>> {
                     cell += &format!(" ({url})");
                 }
             }
-            Event::End(TagEnd::TableCell) => row.push(std::mem::take(&mut cell)),
-            Event::End(TagEnd::TableHead | TagEnd::TableRow) => rows.push(std::mem::take(&mut row)),
+            Event::End(TagEnd::TableCell) => {
+                row.push(std::mem::take(&mut cell));
+                cell_end = range.end;
+            }
+            Event::End(TagEnd::TableHead | TagEnd::TableRow) => {
+                let beyond_cells = markdown.get(cell_end..range.end).unwrap_or_default();
+                is_whole &= beyond_cells.chars().all(|c| c == '|' || c.is_whitespace());
+                rows.push(std::mem::take(&mut row));
+            }
             Event::End(TagEnd::Table) => break,
             _ => {}
         }
     }
-    rows
+    is_whole.then_some(rows)
 }
 
 fn align(rows: &[Vec<String>]) -> String {
@@ -83,6 +92,12 @@ mod tests {
         let expected = "Sizes:\n\n```\nname    size\n------  ----------------\n你好你  1\n\
                         a       x (http://e.com)\n```\n\nEnd";
         assert_eq!(tables_as_code(table), expected);
+    }
+
+    #[test]
+    fn a_row_with_too_many_cells_keeps_the_table_as_written() {
+        let table = "|op|meaning|\n|-|-|\n|`a || b`|logical or|";
+        assert_eq!(tables_as_code(table), format!("```\n{table}\n```\n"));
     }
 
     #[test]

@@ -62,8 +62,7 @@ impl App {
         match answer.success() {
             Ok(answer) => Ok((answer.access_token, Duration::from_secs(answer.expires_in))),
             Err(fault) if wrong_secret => Err(self.refused_secret.get_or_init(|| fault).clone()),
-            Err(Fault::Rejected(reason)) => Err(Fault::Misconfigured(reason)),
-            Err(fault) => Err(fault),
+            Err(fault) => Err(fault.worth_retrying()),
         }
     }
 }

@@ -111,10 +111,13 @@ impl Channel for Robot {
         {
             return Ok(());
         }
-        let response_url = response_url.filter(|_| part.index < 2).ok_or_else(used_up)?;
+        let unused = part.index < 2 && !self.streams.has_responded(&stream_id);
+        let response_url = response_url.filter(|_| unused).ok_or_else(used_up)?;
         content.extend(part.if_cut_short.map(|line| format!("\n\n{line}")));
         let body = json!({"msgtype": "markdown", "markdown": {"content": content}});
-        Answer::to(self.http.post(response_url).json(&body)).await?.success().map(drop)
+        Answer::to(self.http.post(response_url).json(&body)).await?.success()?;
+        self.streams.note_response(&stream_id);
+        Ok(())
     }
 
     async fn dismiss(&self, to: &Destination) {

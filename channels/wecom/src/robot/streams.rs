@@ -18,6 +18,8 @@ pub struct Streams(Mutex<HashMap<String, Finished>>);
 struct Finished {
     content: String,
     at: Instant,
+    /// The message's `response_url` has been used too.
+    responded: bool,
     taken: Option<oneshot::Sender<()>>,
 }
 
@@ -53,10 +55,22 @@ impl Streams {
         self.finish(id, "", None);
     }
 
+    pub fn note_response(&self, id: &str) {
+        if !self.lock().contains_key(id) {
+            self.close(id);
+        }
+        self.lock().entry(id.to_owned()).and_modify(|finished| finished.responded = true);
+    }
+
+    pub fn has_responded(&self, id: &str) -> bool {
+        self.lock().get(id).is_some_and(|finished| finished.responded)
+    }
+
     fn finish(&self, id: &str, content: &str, taken: Option<oneshot::Sender<()>>) {
         let mut streams = self.lock();
         streams.retain(|_, finished| finished.at.elapsed() < LIFETIME);
-        let finished = Finished { content: content.to_owned(), at: Instant::now(), taken };
+        let finished =
+            Finished { content: content.to_owned(), at: Instant::now(), responded: false, taken };
         streams.insert(id.to_owned(), finished);
     }
 
