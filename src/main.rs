@@ -6,6 +6,7 @@ compile_error!("Parlor's sandbox needs Linux on x86-64 or arm64. Elsewhere, use 
 mod agent;
 mod cli;
 mod config;
+mod gate;
 mod ids;
 mod level;
 mod manager;

@@ -13,8 +13,8 @@ pub fn shared(role: Option<&str>, rules: &Rules) -> String {
 }
 
 /// The part for an owner's direct chat.
-pub fn private(rules: &Rules) -> String {
-    sections(rules.private()).trim_start().to_owned()
+pub fn private(rules: &Rules) -> Option<String> {
+    sections(rules.private()).strip_prefix("\n\n").map(str::to_owned)
 }
 
 fn sections<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> String {

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use crate::{ids, model::ToolCall};
+use crate::{ids, model::ToolCall, store::Outcome};
 
 const WARN_AT: usize = 2;
 const STOP_AT: usize = 4;
@@ -16,8 +16,12 @@ pub struct Repetition {
 
 impl Repetition {
     /// Returns a warning to add to the result, when one is due.
-    pub fn observe(&mut self, call: &ToolCall, output: &str) -> Option<&'static str> {
-        self.step_has_news |= self.seen.insert(ids::digest(&[&call.name, &call.arguments, output]));
+    pub fn observe(&mut self, call: &ToolCall, outcome: &Outcome) -> Option<&'static str> {
+        // Equal output is saved under a new name each time.
+        let output = outcome.output.replace(outcome.saved_as.as_deref().unwrap_or_default(), "");
+        let image = outcome.image.as_ref().map_or("", |image| &image.base64);
+        self.step_has_news |=
+            self.seen.insert(ids::digest(&[&call.name, &call.arguments, &output, image]));
         (!self.step_has_news && self.stale_steps + 1 >= WARN_AT).then_some(
             "\n[You keep repeating this call and getting this result. Do something else, or say what is in the way.]",
         )

@@ -21,9 +21,9 @@ use super::logging;
 use crate::{
     agent::{Engine, RuleBook},
     config::Config,
+    gate::Gate,
     ids,
     manager::{ChannelManager, Settings},
-    model::Model,
     server,
     store::{Embedded, Store},
     tools::Toolbox,
@@ -73,7 +73,8 @@ async fn serve(config: Config) -> Result<()> {
     let Config {
         data_dir,
         control_token,
-        model,
+        models,
+        budget,
         projects,
         channels,
         files_dir,
@@ -83,7 +84,7 @@ async fn serve(config: Config) -> Result<()> {
         ..
     } = config;
     let engine = Engine {
-        model: model.map(|model| Model::new(model, backoff)).transpose()?,
+        gate: Gate::new(models, budget, backoff, store.clone(), Arc::new(jiff::Timestamp::now))?,
         tools: Toolbox::new(sandbox)?,
         rules: RuleBook(store.clone()),
         store: store.clone(),

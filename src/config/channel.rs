@@ -105,6 +105,10 @@ impl IdList {
         self.0.iter().any(|listed| listed.eq_ignore_ascii_case(id))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -8,15 +8,11 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::Platform;
+use super::{
+    Platform,
+    provider::{PROVIDERS, Provider},
+};
 
-const ANTHROPIC: [(&str, &str); 3] = [
-    ("ANTHROPIC_API_KEY", "api_key"),
-    ("ANTHROPIC_BASE_URL", "base_url"),
-    ("PARLOR_MODEL", "model"),
-];
-const OPENAI: [(&str, &str); 3] =
-    [("OPENAI_API_KEY", "api_key"), ("OPENAI_BASE_URL", "base_url"), ("PARLOR_MODEL", "model")];
 /// Each is filled by a variable such as `TELEGRAM_OWNERS`.
 const SHARED_CHANNEL_KEYS: [&str; 5] = ["owners", "allow", "tools", "binding", "proxy"];
 
@@ -24,12 +20,23 @@ pub fn document(platforms: &[Platform]) -> String {
     let mut text = format!("[server]\n{}", assign("PARLOR_PUBLIC_URL", "public_url"));
     text += &format!("[hooks]\n{}", assign("PARLOR_HOOKS_TOKEN", "token"));
 
-    let apis = [("anthropic", ANTHROPIC), ("openai", OPENAI)];
-    if let Some((api, variables)) =
-        apis.iter().find(|(_, [key, url, _])| is_set(key.0) || is_set(url.0))
-    {
-        text += &format!("[models.main]\napi = \"{api}\"\n");
-        text.extend(variables.map(|(variable, key)| assign(variable, key)));
+    let variable = |provider: &Provider, suffix: &str| {
+        format!("{}_{suffix}", provider.name.replace('-', "_")).to_uppercase()
+    };
+    let is_chosen = |provider: &&Provider| {
+        ["API_KEY", "BASE_URL"].iter().any(|suffix| is_set(&variable(provider, suffix)))
+    };
+    if let Some(provider) = PROVIDERS.iter().find(is_chosen) {
+        let base_url = variable(provider, "BASE_URL");
+        // This variable has come to mean any server that speaks Chat Completions.
+        let key =
+            if base_url == "OPENAI_BASE_URL" && is_set(&base_url) { "api" } else { "provider" };
+        text += &format!("[models.main]\n{key} = \"{}\"\n", provider.name);
+        text.extend([
+            assign(&variable(provider, "API_KEY"), "api_key"),
+            assign(&base_url, "base_url"),
+            assign("PARLOR_MODEL", "model"),
+        ]);
     }
     for platform in platforms.iter().filter(|platform| is_set(platform.enabling_variable())) {
         let name = platform.kinds[0];
@@ -67,7 +74,7 @@ pub fn missing(
         ("add [models.main]".to_owned(), "add a [channels.<name>] table".to_owned())
     } else {
         (
-            format!("set {} or {}", ANTHROPIC[0].0, OPENAI[0].0),
+            "set ANTHROPIC_API_KEY or OPENAI_API_KEY".to_owned(),
             format!("set one of {}", variables.join(", ")),
         )
     };

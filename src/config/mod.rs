@@ -1,10 +1,12 @@
 //! The operator's settings, from a file or from the environment. `config.example.toml` documents
 //! every key.
 
+mod budget;
 mod channel;
 mod environment;
 mod model;
 mod project;
+mod provider;
 mod source;
 
 use std::{
@@ -23,12 +25,14 @@ use serde::{
     de::{Error, IgnoredAny},
 };
 
+use self::{budget::Amount, model::ModelTable, project::ProjectConfig, source::Source};
 pub use self::{
+    budget::Budget,
     channel::{Binding, ConfiguredChannel, Platform, Policy},
-    model::{Api, ModelConfig},
+    model::{Api, CacheStyle, FALLBACK_MODEL, Filler, MAIN_MODEL, ModelConfig},
     project::Project,
+    provider::Price,
 };
-use self::{project::ProjectConfig, source::Source};
 use crate::level::Level;
 
 pub const DEFAULT_PROJECT: &str = "default";
@@ -41,7 +45,9 @@ pub struct Config {
     pub landlock_level: Option<NonZeroU8>,
     pub listen: SocketAddr,
     pub control_token: Option<Secret>,
-    pub model: Option<ModelConfig>,
+    /// Empty, or with one named [`MAIN_MODEL`].
+    pub models: BTreeMap<String, ModelConfig>,
+    pub budget: Budget,
     pub projects: BTreeMap<String, Arc<Project>>,
     pub channels: Vec<ConfiguredChannel>,
     pub hooks: Hooks,
@@ -58,7 +64,8 @@ struct Document {
     files_dir: Option<PathBuf>,
     landlock_level: Option<NonZeroU8>,
     server: Server,
-    models: BTreeMap<String, ModelConfig>,
+    models: BTreeMap<String, ModelTable>,
+    budget: Budget,
     projects: BTreeMap<String, ProjectConfig>,
     /// Each is read apart, by its own platform.
     channels: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
@@ -179,21 +186,20 @@ impl Config {
         let channels: Vec<_> =
             document.channels.keys().map(|name| reader.read(name)).collect::<Result<_>>()?;
 
-        let model = model::take_main(&mut document.models, &source)?;
-        let unused = document
-            .models
-            .keys()
-            .map(|name| format!("[models.{name}] is not used; only [models.main] is."));
-        let mut remarks: Vec<_> = unused.collect();
+        let models = model::resolve_all(document.models, &source)?;
+        let unpriced = models.iter().filter(|(_, model)| model.price.is_none()).map(|(table, model)| {
+            format!("The price of {} is not known, so only the budgets in tokens are sure to hold. Set models.{table}.price.", model.name)
+        });
+        let mut remarks: Vec<_> = unpriced.collect();
         remarks.extend(environment::missing(
             file.is_some(),
-            model.is_some(),
+            !models.is_empty(),
             !channels.is_empty(),
             platforms,
         ));
 
         let Retry { first_seconds: Seconds(first), max_seconds: Seconds(cap) } = document.retry;
-        let Document { landlock_level, server, hooks, limits, .. } = document;
+        let Document { landlock_level, budget, server, hooks, limits, .. } = document;
         let listen = server.listen.map_or_else(environment::listen, Ok)?;
         let backoff = Backoff { first, cap };
         Ok(Self {
@@ -203,7 +209,8 @@ impl Config {
             landlock_level,
             listen,
             control_token: server.token,
-            model,
+            models,
+            budget,
             projects,
             channels,
             hooks,

@@ -133,7 +133,7 @@ impl Places<'_> {
         {
             return Some(format!("holds {what}, which the agent must not reach"));
         }
-        let private = ["store", "sessions"].map(|name| self.data_dir.join(name));
+        let private = ["store", "sessions", "ledger"].map(|name| self.data_dir.join(name));
         if path.starts_with(self.files_dir) || private.iter().any(|dir| path.starts_with(dir)) {
             return Some("lies within the server's private data".into());
         }

@@ -1,4 +1,4 @@
-//! What people can tell the server itself. All but `/new` are answered at once, ahead of any queue.
+//! What people can tell the server itself. All but `/new` and `/compact` are answered at once.
 
 use std::sync::Arc;
 
@@ -8,7 +8,11 @@ use parlor_channel::{
     markdown::{code, code_block},
 };
 
-use super::{ChannelManager, Incoming, people::Standing, place::ChatSettings, turn::Job};
+use super::{
+    ChannelManager, Incoming,
+    job::{Action, Job},
+    people::Standing,
+};
 
 const fn info(
     name: &'static str,
@@ -24,6 +28,9 @@ pub const COMMANDS: &[CommandInfo] = &[
     info("stop", None, "Stop your running and waiting requests"),
     info("status", None, "Show what I am doing"),
     info("whoami", None, "Show your id and your rights"),
+    info("usage", None, "Show today's spending and cache hits"),
+    info("model", Some("name"), "Show this conversation's model, or change it"),
+    info("compact", None, "Shorten this conversation to a summary"),
     info("more", None, "Fetch what could not be delivered here"),
     info("project", Some("name"), "Show this chat's project, or (owners) change it"),
     info("pair", Some("code"), "Become the first owner, or (owners) let someone in"),
@@ -40,6 +47,9 @@ pub enum Command<'a> {
     Stop,
     Status,
     WhoAmI,
+    Usage,
+    Model(&'a str),
+    Compact,
     More,
     Project(&'a str),
     Pair(&'a str),
@@ -59,6 +69,9 @@ impl<'a> Command<'a> {
             ("stop", _) => Self::Stop,
             ("status", _) => Self::Status,
             ("whoami" | "id", "") => Self::WhoAmI,
+            ("usage", _) => Self::Usage,
+            ("model" | "models", argument) => Self::Model(argument),
+            ("compact", "") => Self::Compact,
             ("more", "") => Self::More,
             ("project", argument) => Self::Project(argument),
             ("pair", argument) => Self::Pair(argument),
@@ -81,12 +94,20 @@ impl ChannelManager {
         incoming: &Incoming,
         command: Command<'_>,
     ) -> Result<()> {
+        let enqueue = |action| self.enqueue(Job::asked(incoming, action));
         let reply = match command {
             _ if command.is_for_owners() && incoming.standing != Standing::Owner => {
                 "Only an owner can do that.".into()
             }
-            Command::Ask(text) => return self.enqueue(self.chat_job(incoming, text).await?).await,
-            Command::New => return self.enqueue(Job::reset(incoming)).await,
+            Command::Ask(text) => {
+                return enqueue(Action::Answer(self.chat_turn(incoming, text).await?)).await;
+            }
+            Command::Compact => {
+                return enqueue(Action::Compact(self.chat_turn(incoming, "").await?)).await;
+            }
+            Command::New => return enqueue(Action::Reset).await,
+            Command::Usage => self.usage(incoming).await?,
+            Command::Model(name) => self.choose_model(incoming, name).await?,
             Command::More => {
                 return self
                     .outbox
@@ -94,7 +115,7 @@ impl ChannelManager {
                     .await;
             }
             Command::Stop => self.stop(incoming).await?,
-            Command::Status => self.status(incoming)?,
+            Command::Status => self.status(incoming).await?,
             Command::WhoAmI => who_am_i(incoming),
             Command::Project(name) => self.choose_project(incoming, name).await?,
             Command::Pair(offered) => self.pair(incoming, offered).await?,
@@ -114,9 +135,9 @@ impl ChannelManager {
             may_stop && !job.stop.is_cancelled()
         });
         jobs.iter().for_each(|job| job.stop.cancel());
-        for job in &jobs {
+        for ticket in jobs.iter().filter_map(|job| job.ticket.as_ref()) {
             // Before we say "stopped", so that no restart can bring the job back.
-            self.store.finish(job.ticket.task, None).await?;
+            self.store.finish(ticket.task, None).await?;
         }
         Ok(match jobs.len() {
             0 => "You have nothing running.".into(),
@@ -125,7 +146,7 @@ impl ChannelManager {
         })
     }
 
-    fn status(&self, incoming: &Incoming) -> Result<String> {
+    async fn status(&self, incoming: &Incoming) -> Result<String> {
         let running = self
             .lanes
             .items(&incoming.session())
@@ -138,7 +159,9 @@ impl ChannelManager {
                 .map_or("Idle.".into(), |waiting| format!("Working, with {waiting} waiting.")),
             format!(
                 "Model: {}",
-                self.engine.model.as_ref().map_or("none".into(), |model| code(model.name()))
+                self.model_of(incoming)
+                    .await?
+                    .map_or("none".into(), |endpoint| code(&endpoint.model.config.name))
             ),
             format!(
                 "Project: {}",
@@ -156,27 +179,6 @@ impl ChannelManager {
         Ok(lines.join("\n"))
     }
 
-    async fn choose_project(&self, incoming: &Incoming, wanted: &str) -> Result<String> {
-        if let Some(name) =
-            self.projects.keys().find(|name| name.eq_ignore_ascii_case(wanted)).cloned()
-        {
-            let reply = format!("This chat now works in {}.", code(&name));
-            self.store
-                .update(&incoming.place.key(), |settings: &mut ChatSettings| {
-                    settings.project = Some(name)
-                })
-                .await?;
-            return Ok(reply);
-        }
-        let current = self.project(Some((&incoming.channel, &incoming.place)))?;
-        let mut reply = format!("This chat works in {}.", code(&current.name));
-        if incoming.standing == Standing::Owner {
-            let names: Vec<_> = self.projects.keys().map(|name| code(name)).collect();
-            reply += &format!(" Change it with `/project NAME`, to one of: {}.", names.join(", "));
-        }
-        Ok(reply)
-    }
-
     async fn review_rules(&self, incoming: &Incoming, offered: &str) -> Result<String> {
         if !incoming.is_direct() {
             return Ok("Send that in private, since the files may be private too.".into());
@@ -188,7 +190,7 @@ impl ChannelManager {
             if proposal.code().eq_ignore_ascii_case(offered) {
                 self.engine.rules.accept(project, proposal).await?;
                 return Ok(format!(
-                    "Accepted for {name}. A conversation gets the new rules with /new, or after an idle hour."
+                    "Accepted for {name}. A conversation gets the new rules with /new, or after a pause."
                 ));
             }
             let (diff, accept) = (code_block("diff", &proposal.diff()), proposal.code());

@@ -3,8 +3,11 @@
 
 mod binding;
 mod channel;
+mod choices;
 mod commands;
 mod courier;
+mod idle;
+mod job;
 mod lanes;
 mod outbox;
 mod pairing;
@@ -13,6 +16,7 @@ mod phrasing;
 mod place;
 mod posts;
 mod silence;
+mod spending;
 mod turn;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -29,17 +33,18 @@ pub use self::{
 };
 use self::{
     commands::Command,
+    idle::IdleCompactions,
+    job::Job,
     lanes::Lanes,
     outbox::{Outbox, Ticket},
     people::{People, Standing},
     place::Place,
-    turn::Job,
 };
 use crate::{
     agent::Engine,
     config::{ConfiguredChannel, DEFAULT_PROJECT, Project},
     level::Level,
-    store::{Store, Task, TaskId, Work},
+    store::{Account, Store, Task, TaskId, Work},
 };
 
 pub struct Settings {
@@ -60,6 +65,7 @@ pub struct ChannelManager {
     webhook_level: Level,
     /// One for each session that has work.
     lanes: Lanes<Job>,
+    idle: IdleCompactions,
     turn_slots: Semaphore,
     /// A quarter of those, so that a storm of webhook tasks cannot keep people waiting.
     webhook_slots: Semaphore,
@@ -105,6 +111,7 @@ impl ChannelManager {
             webhook_tasks: Arc::default(),
             webhook_level: webhook_level.unwrap_or_default(),
             lanes: Lanes::default(),
+            idle: IdleCompactions::default(),
             store,
             engine,
             channels,
@@ -176,6 +183,7 @@ impl ChannelManager {
                 })
                 .await
             }
+            Work::Notice { text, .. } => self.outbox.reply(&ticket, Some(text)).await,
             Work::Webhook(webhook) => {
                 self.enqueue(self.webhook_job(ticket, task.accepted_at, webhook).await?).await
             }
@@ -197,15 +205,22 @@ impl ChannelManager {
 
     async fn enqueue(self: &Arc<Self>, job: Job) -> Result<()> {
         let limit = self.engine.limits.queue.get();
-        if self.lanes.items(&job.session).len() > limit {
+        self.idle.call_off(&job.session);
+        if let Some(ticket) = &job.ticket
+            && self.lanes.items(&job.session).len() > limit
+        {
             let notice = format!(
                 "I did not take this message, because {limit} are already waiting. Send it again later, or /stop."
             );
-            return self.outbox.reply(&job.ticket, Some(notice)).await;
+            return self.outbox.reply(ticket, Some(notice)).await;
         }
+        self.push(job);
+        Ok(())
+    }
+
+    fn push(self: &Arc<Self>, job: Job) {
         let manager = self.clone();
         self.lanes.push(job.session.clone(), job, move |job| manager.clone().work(job));
-        Ok(())
     }
 
     /// The project chosen for a chat, or else the default one.
@@ -230,6 +245,16 @@ impl Incoming {
         let as_person =
             self.is_direct().then(|| Chat::new(ChatKind::Direct, &self.message.sender.id));
         [chat.clone(), before_moving].into_iter().chain(as_person).collect()
+    }
+
+    fn account(&self, project: &str) -> Account {
+        let person = place::key(&self.channel.name, self.message.sender.id.as_str());
+        Account {
+            person,
+            chat: Some(self.place.chat_key()),
+            project: project.to_owned(),
+            job: None,
+        }
     }
 
     fn session(&self) -> String {

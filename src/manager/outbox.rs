@@ -32,6 +32,7 @@ impl Ticket {
                 Some(Route { channel: channel.clone(), destination: message.origin.clone() })
             }
             Work::Webhook(webhook) => webhook.deliver_to.clone(),
+            Work::Notice { route, .. } => Some(route.clone()),
         };
         Self {
             task: task.id,

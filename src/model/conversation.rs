@@ -5,20 +5,79 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
+use super::usage::{IMAGE_TOKENS, estimate_tokens};
+
 pub struct Conversation<'a> {
     pub tools: &'a [ToolSpec],
     /// The same for all sessions of a project, so that they share its place in the cache.
     pub shared_prompt: &'a str,
-    /// May be empty.
-    pub private_prompt: &'a str,
+    pub private_prompt: Option<&'a str>,
     pub messages: Vec<Message<'a>>,
+    pub caching: Caching<'a>,
+}
+
+impl Conversation<'_> {
+    pub fn tokens(&self) -> u64 {
+        let tools =
+            self.tools.iter().flat_map(|tool| [tool.name, tool.description, tool.parameters.get()]);
+        let prefix =
+            tools.chain([self.shared_prompt]).chain(self.private_prompt).map(estimate_tokens);
+        prefix.chain(self.messages.iter().map(Message::tokens)).sum()
+    }
+}
+
+/// What the provider should keep. The shared prompt is always kept.
+#[derive(Clone, Copy)]
+pub struct Caching<'a> {
+    /// The same for all requests of one session.
+    pub key: &'a str,
+    /// Positions in the messages, at the end of which a prefix is to be read or written.
+    pub marks: [Option<usize>; 2],
+    pub lifetime: Lifetime,
+    /// At least as long as `lifetime`.
+    pub shared_lifetime: Lifetime,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lifetime {
+    #[default]
+    Short,
+    Long,
 }
 
 /// The results of a reply's calls follow it directly, one for each.
+#[derive(Clone, Copy)]
 pub enum Message<'a> {
     User(&'a str),
+    Image(&'a Image),
     Assistant(&'a Reply),
     ToolResult { call_id: &'a str, output: &'a str, failed: bool },
+}
+
+impl Message<'_> {
+    pub fn tokens(&self) -> u64 {
+        match *self {
+            Self::User(text) | Self::ToolResult { output: text, .. } => estimate_tokens(text),
+            Self::Image(_) => IMAGE_TOKENS,
+            Self::Assistant(reply) => {
+                let calls = reply.calls.iter().flat_map(|call| [&call.name, &call.arguments]);
+                calls.chain([&reply.text]).map(|text| estimate_tokens(text)).sum()
+            }
+        }
+    }
+}
+
+/// Small enough for every provider, and known to decode.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Image {
+    pub media_type: String,
+    pub base64: String,
+}
+
+impl Image {
+    pub(super) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
 }
 
 pub struct ToolSpec {
@@ -29,9 +88,11 @@ pub struct ToolSpec {
 }
 
 /// Stored in transcripts.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reply {
+    /// The identity of the model that wrote it.
+    pub model: String,
     pub text: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
@@ -47,6 +108,11 @@ pub struct Reply {
 impl Reply {
     pub fn is_empty(&self) -> bool {
         self.speech().is_empty() && self.calls.is_empty()
+    }
+
+    /// The text, unless it is blank, which providers refuse.
+    pub(super) fn spoken_text(&self) -> Option<&str> {
+        Some(self.text.as_str()).filter(|text| !text.trim().is_empty())
     }
 
     /// The text without the reasoning that some models open it with.

@@ -26,7 +26,13 @@ const OUT_OF_CREDIT: [&str; 3] = ["insufficient_quota", "spend_limit_reached", "
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("The model is not answering ({reason}). Please try again in a while.")]
-    Unavailable { reason: String, detail: String, retry_after: Option<Duration> },
+    Unavailable {
+        reason: String,
+        detail: String,
+        retry_after: Option<Duration>,
+        /// The provider itself said so, with a 429 or a 5xx.
+        overloaded: bool,
+    },
     #[error(
         "The model's provider refused access (HTTP {status}). An owner should check the key, the model's name and the balance."
     )]
@@ -39,6 +45,8 @@ pub enum ModelError {
     TooLong { detail: String },
     #[error("The model's provider rejected its own earlier reasoning.")]
     StaleReasoning { detail: String },
+    #[error("The model takes no images.")]
+    NoImages { detail: String },
     #[error("The model declined this request, so it is left out of the conversation.")]
     Declined,
     #[error("The model used up its output limit before it answered.")]
@@ -57,11 +65,11 @@ impl ModelError {
         )
     }
 
-    pub(super) fn unavailable(reason: &str) -> Self {
+    pub fn unavailable(reason: &str) -> Self {
         Self::broken(reason, "")
     }
 
-    pub(super) fn silent() -> Self {
+    pub fn silent() -> Self {
         Self::unavailable("it went silent")
     }
 
@@ -70,22 +78,31 @@ impl ModelError {
             reason: reason.to_owned(),
             detail: detail.to_string(),
             retry_after: None,
+            overloaded: false,
         }
     }
 
     pub(super) async fn from_response(response: Response) -> Self {
         let status = response.status().as_u16();
-        let header = |name| response.headers().get(name)?.to_str().ok()?.parse::<f64>().ok();
-        let seconds =
-            header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
-        let retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        Self::classify(status, &response.text().await.unwrap_or_default(), retry_after)
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        let milliseconds = header("retry-after-ms")
+            .and_then(|ms| Duration::try_from_secs_f64(ms.parse::<f64>().ok()? / 1000.0).ok());
+        let retry_after = milliseconds.or_else(|| wait_until(header("retry-after")?));
+        let told_not_to_retry = header("x-should-retry") == Some("false");
+        match Self::classify(status, &response.text().await.unwrap_or_default(), retry_after) {
+            Self::Unavailable { reason, detail, overloaded, .. } if told_not_to_retry => {
+                Self::Unavailable { reason, detail, overloaded, retry_after: Some(Duration::MAX) }
+            }
+            error => error,
+        }
     }
 
     /// For an error that arrives inside a stream, after HTTP 200.
     pub(super) fn from_event(error: &Value) -> Self {
         let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
-        let invalid = error["type"] == "invalid_request_error";
+        let invalid = error["type"] == "invalid_request_error"
+            || error["code"] == "context_length_exceeded"
+            || error["code"] == "invalid_prompt";
         Self::classify(code.unwrap_or(if invalid { 400 } else { 500 }), &error.to_string(), None)
     }
 
@@ -95,15 +112,33 @@ impl ModelError {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         match status {
             _ if says(&OUT_OF_CREDIT) => Self::Denied { status, detail },
-            408 | 409 | 429 | 500.. => {
-                Self::Unavailable { reason: format!("HTTP {status}"), detail, retry_after }
-            }
+            // llama.cpp says so with a 500, and OpenRouter with a 404.
+            _ if says(&["image input"]) => Self::NoImages { detail },
+            408 | 409 | 429 | 500.. => Self::Unavailable {
+                reason: format!("HTTP {status}"),
+                detail,
+                retry_after,
+                overloaded: status >= 429,
+            },
             400 | 413 | 422 if status == 413 || says(&TOO_LONG) => Self::TooLong { detail },
-            400 if says(&["signature"]) && says(&["thinking"]) => Self::StaleReasoning { detail },
+            400 if says(&["signature"]) && says(&["thinking", "thought"])
+                || says(&["encrypted content", "encrypted_content"]) =>
+            {
+                Self::StaleReasoning { detail }
+            }
             400 | 422 => Self::Rejected { detail },
             _ => Self::Denied { status, detail },
         }
     }
+}
+
+/// `Retry-After` holds seconds, or a date.
+fn wait_until(header: &str) -> Option<Duration> {
+    if let Ok(seconds) = header.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+    date.duration_since(jiff::Timestamp::now()).try_into().ok()
 }
 
 impl From<reqwest::Error> for ModelError {

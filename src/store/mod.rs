@@ -4,17 +4,21 @@
 //! have also waited for the disk, and survive a loss of power.
 
 mod embedded;
-mod entry;
+mod history;
+mod ledger;
 mod task;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
     embedded::Embedded,
-    entry::{Entry, Epoch, Failure, Outcome, Request},
+    history::{
+        CacheState, Entry, Epoch, Failure, History, LastCall, Loss, Outcome, Request, Step, Turn,
+    },
+    ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
     task::{Delivery, Route, Task, TaskId, WebhookTask, Work},
 };
 
@@ -30,7 +34,7 @@ pub trait Store: Send + Sync {
     async fn tasks_after(&self, task: TaskId) -> Result<Vec<Task>>;
 
     /// Opens a session's transcript for one writer, and returns what it holds so far.
-    async fn claim(&self, session: &str) -> Result<(Box<dyn Claim>, Vec<Entry>)>;
+    async fn claim(&self, session: &str) -> Result<(Box<dyn Claim>, History)>;
 
     /// Sets the session's transcript aside, so that the next claim finds it empty.
     async fn archive(&self, session: &str) -> Result<()>;
@@ -43,6 +47,12 @@ pub trait Store: Send + Sync {
 
     /// Records how far a delivery has come. With no parts left, it leaves the outbox.
     async fn save_progress(&self, delivery: &Delivery) -> Result<()>;
+
+    /// Adds a model call to the ledger, and to its day's totals.
+    async fn record_call(&self, row: LedgerRow) -> Result<()>;
+
+    /// That day's totals under each of these [`Account::key`]s.
+    async fn totals(&self, day: Date, keys: &[String]) -> Result<Vec<Totals>>;
 
     async fn read_record(&self, kind: &str, key: &str) -> Result<Option<Vec<u8>>>;
 
@@ -60,7 +70,7 @@ pub type Change = Box<dyn FnOnce(Option<&[u8]>) -> Result<Vec<u8>> + Send>;
 
 /// The right to extend one transcript.
 #[async_trait]
-pub trait Claim: Send {
+pub trait Claim: Send + Sync {
     async fn append(&mut self, entry: &Entry) -> Result<()>;
 
     /// Makes all that was appended durable.

@@ -22,8 +22,17 @@ pub struct Task {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    Message { channel: String, message: Box<Inbound> },
+    Message {
+        channel: String,
+        message: Box<Inbound>,
+    },
     Webhook(WebhookTask),
+    /// The server's own words, to someone who did not ask.
+    Notice {
+        key: String,
+        route: Route,
+        text: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +49,7 @@ impl Work {
         match self {
             Self::Message { channel, message } => ids::digest(&[channel, message.id.as_str()]),
             Self::Webhook(task) => ids::digest(&[&task.run_id]),
+            Self::Notice { key, .. } => ids::digest(&["notice", "", key]),
         }
     }
 }

@@ -28,7 +28,8 @@ impl Excerpt {
         self.total += bytes.len();
     }
 
-    pub fn into_text(mut self) -> String {
+    /// `rest` says where what is left out can be found.
+    pub fn into_text(mut self, rest: &str) -> String {
         let masked = |bytes: &[u8]| redact(String::from_utf8_lossy(bytes).into_owned());
         if self.total == self.head.len() + self.tail.len() {
             self.head.extend(self.tail);
@@ -37,7 +38,7 @@ impl Excerpt {
         let (head, tail) = (masked(&self.head), masked(self.tail.make_contiguous()));
         let head = &head[..head.floor_char_boundary(head.len().saturating_sub(MARGIN))];
         let tail = &tail[tail.ceil_char_boundary(MARGIN)..];
-        format!("{head}\n[… {} bytes left out …]\n{tail}", self.total - 2 * self.half)
+        format!("{head}\n[… {} bytes left out{rest} …]\n{tail}", self.total - 2 * self.half)
     }
 }
 
@@ -48,7 +49,7 @@ mod tests {
     fn excerpt(text: &str, chunk_size: usize) -> String {
         let mut excerpt = Excerpt::new(16);
         text.as_bytes().chunks(chunk_size).for_each(|chunk| excerpt.push(chunk));
-        excerpt.into_text()
+        excerpt.into_text("")
     }
 
     #[test]

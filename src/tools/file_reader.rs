@@ -5,9 +5,10 @@ use parlor_channel::{redact, text::shorten};
 use serde::Deserialize;
 
 use super::{
-    Caller, Deadline, Tool,
+    Caller, Content, Deadline, Tool,
     excerpt::MARGIN,
-    scope::{Confined, Intent, open_regular},
+    picture,
+    scope::{Intent, open_regular},
 };
 use crate::level::Level;
 
@@ -17,7 +18,7 @@ const MAX_PAGE_BYTES: usize = 40_000;
 
 pub const TOOL: Tool = Tool {
     name: "file_reader",
-    description: "Read a text file, 500 lines at a time. Lines count from 1.",
+    description: "Read a text file, 500 lines at a time, or look at an image. Lines count from 1.",
     parameters: r#"{"type":"object","properties":{
         "path":{"type":"string"},
         "start_line":{"type":"integer"},
@@ -37,17 +38,26 @@ struct Arguments {
     max_lines: Option<usize>,
 }
 
-fn read(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<String> {
+fn read(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<Content> {
     let Arguments { path, start_line, end_line, max_lines } = arguments;
     let first = start_line.unwrap_or(1).max(1);
     let in_range = end_line.map(|last| last.saturating_sub(first) + 1);
     let count = in_range.into_iter().chain(max_lines).min().unwrap_or(DEFAULT_LINES);
-    page(&caller.locate(&path, Intent::Read)?, first, count, deadline)
-        .with_context(|| format!("Cannot read {path}"))
+    let file = caller.locate(&path, Intent::Read)?;
+    let read = || {
+        let mut reader = BufReader::new(deadline.bound(open_regular(&file.root, &file.path)?));
+        let Some(format) = picture::format_of(reader.fill_buf()?) else {
+            return page(reader, first, count).map(Content::Text);
+        };
+        let mut bytes = Vec::new();
+        reader.take(picture::MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        ensure!((bytes.len() as u64) < picture::MAX_FILE_BYTES, "an image must be under 20 MiB");
+        Ok(Content::Image { image: picture::prepare(&bytes, format)?, path: path.clone() })
+    };
+    read().with_context(|| format!("Cannot read {path}"))
 }
 
-fn page(file: &Confined, first: usize, count: usize, deadline: &Deadline) -> Result<String> {
-    let mut reader = BufReader::new(deadline.bound(open_regular(&file.root, &file.path)?));
+fn page(mut reader: impl BufRead, first: usize, count: usize) -> Result<String> {
     ensure!(
         !reader.fill_buf()?.contains(&0),
         "it is binary, or text in an encoding other than UTF-8"

@@ -22,10 +22,10 @@ const MAX_MEMORY: usize = 2 << 20;
 
 pub const TOOL: Tool = Tool {
     name: "grep",
-    description: "Search files for a regular expression. Skips what git ignores.",
+    description: "Search files for a regular expression, giving path:line:text. Skips what git ignores.",
     parameters: r#"{"type":"object","properties":{
         "pattern":{"type":"string"},
-        "path":{"type":"string"},
+        "path":{"type":"string","description":"A file or folder"},
         "file_pattern":{"type":"string","description":"A glob"},
         "case_insensitive":{"type":"boolean"},
         "context_lines":{"type":"integer"}

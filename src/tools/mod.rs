@@ -1,4 +1,4 @@
-//! The tools, and the one path that every call takes: look-up, rights, running, masking, a cap.
+//! The tools, and the one path that every call takes: look-up, rights, running, and output.
 
 mod deadline;
 mod edit;
@@ -6,6 +6,8 @@ mod excerpt;
 mod file_reader;
 mod glob;
 mod grep;
+mod output;
+mod picture;
 mod scope;
 mod terminal;
 mod walk;
@@ -20,13 +22,14 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 pub use self::scope::open_regular;
-use self::{deadline::Deadline, excerpt::Excerpt};
+use self::{deadline::Deadline, output::Output};
 use crate::{
     config::Project,
     ids,
     level::Level,
-    model::{Flaw, ToolCall, ToolSpec},
+    model::{Flaw, Image, ToolCall, ToolSpec},
     sandbox::Sandbox,
+    store::Outcome,
 };
 
 /// The model is offered all of them, whoever asks, so that everyone shares one cached prompt.
@@ -54,7 +57,7 @@ struct Tool {
     /// The file tools also work in the audience's own folders, so they judge each path.
     needs: Level,
     has_effects: bool,
-    run: fn(Invocation<'_>) -> BoxFuture<'_, Result<String>>,
+    run: fn(Invocation<'_>) -> BoxFuture<'_, Result<Outcome>>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,15 +73,49 @@ impl Invocation<'_> {
     }
 
     /// Runs file work off the async threads.
-    async fn blocking<A>(self, work: fn(&Caller, A, &Deadline) -> Result<String>) -> Result<String>
+    async fn blocking<A, C>(self, work: fn(&Caller, A, &Deadline) -> Result<C>) -> Result<Outcome>
     where
         A: DeserializeOwned + Send + 'static,
+        C: Into<Content> + 'static,
     {
         let (caller, arguments) = (self.caller.clone(), self.arguments()?);
         let slot = self.toolbox.file_slots.clone().acquire_owned().await?;
         let (deadline, _until_dropped) = Deadline::start();
-        let work = move || (work(&caller, arguments, &deadline), slot).0;
+        let work = move || {
+            let _slot = slot;
+            Ok(work(&caller, arguments, &deadline)?.into().present(&caller))
+        };
         tokio::task::spawn_blocking(work).await?
+    }
+}
+
+/// What a file tool found.
+enum Content {
+    Text(String),
+    Image { path: String, image: Image },
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl Content {
+    fn present(self, caller: &Caller) -> Outcome {
+        match self {
+            Self::Text(text) => {
+                let mut output = Output::new(caller, MAX_RESULT_BYTES);
+                output.push(text.as_bytes());
+                output.finish()
+            }
+            Self::Image { path, image } => Outcome {
+                output: "An image.".into(),
+                failed: false,
+                saved_as: Some(path),
+                image: Some(image),
+            },
+        }
     }
 }
 
@@ -120,19 +157,16 @@ impl Toolbox {
         find(call).is_ok_and(|tool| tool.has_effects)
     }
 
-    /// Either way the text is for the model.
-    pub async fn call(&self, caller: &Caller, call: &ToolCall) -> Result<String, String> {
+    pub async fn call(&self, caller: &Caller, call: &ToolCall) -> Outcome {
         let result = self.run(caller, call).await;
         tracing::debug!(tool = call.name, ok = result.is_ok(), "called a tool");
-        let present = |text: String| {
-            let mut excerpt = Excerpt::new(MAX_RESULT_BYTES);
-            excerpt.push(text.as_bytes());
-            excerpt.into_text()
-        };
-        result.map(present).map_err(|error| present(format!("{error:#}")))
+        result.unwrap_or_else(|error| Outcome {
+            failed: true,
+            ..Content::Text(format!("{error:#}")).present(caller)
+        })
     }
 
-    async fn run(&self, caller: &Caller, call: &ToolCall) -> Result<String> {
+    async fn run(&self, caller: &Caller, call: &ToolCall) -> Result<Outcome> {
         let tool = find(call)?;
         if caller.level < tool.needs {
             bail!(

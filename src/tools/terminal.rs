@@ -3,20 +3,21 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Invocation, Tool, excerpt::Excerpt};
+use super::{Invocation, Tool, output::Output};
 use crate::{
     level::Level,
     sandbox::{Ending, Job},
+    store::Outcome,
 };
 
 const DEFAULT_SECONDS: f64 = 60.0;
 const MAX_SECONDS: f64 = 3600.0;
-const MAX_OUTPUT_BYTES: usize = 12_000;
+const MAX_OUTPUT_BYTES: usize = 4096;
 const DENIALS: [&str; 2] = ["Permission denied", "Operation not permitted"];
 
 pub const TOOL: Tool = Tool {
     name: "terminal",
-    description: "Run a shell command in the workspace. It gets no input, and all that it starts ends with it. $HOME and $TMPDIR are private to this chat.",
+    description: "Run a shell command in the workspace. It gets no input, and all that it starts ends with it. Each call has a new shell.",
     parameters: r#"{"type":"object","properties":{
         "command":{"type":"string"},
         "cwd":{"type":"string"},
@@ -34,7 +35,7 @@ struct Arguments {
     timeout: Option<f64>,
 }
 
-async fn run(call: Invocation<'_>) -> Result<String> {
+async fn run(call: Invocation<'_>) -> Result<Outcome> {
     let Arguments { command, cwd, timeout } = call.arguments()?;
     ensure!(!command.contains('\0'), "A command cannot hold a NUL character.");
     let seconds =
@@ -53,10 +54,11 @@ async fn run(call: Invocation<'_>) -> Result<String> {
         tmp,
         timeout: Duration::from_secs_f64(seconds),
     };
-    let mut excerpt = Excerpt::new(MAX_OUTPUT_BYTES);
-    let ending = call.toolbox.sandbox.run(&job, &mut |bytes| excerpt.push(bytes)).await?;
+    let mut printed = Output::new(call.caller, MAX_OUTPUT_BYTES);
+    let ending = call.toolbox.sandbox.run(&job, &mut |bytes| printed.push(bytes)).await?;
 
-    let output = excerpt.into_text();
+    let outcome = printed.finish();
+    let output = &outcome.output;
     let mut lines =
         Vec::from_iter(Some(output.trim_end().to_owned()).filter(|output| !output.is_empty()));
     match ending {
@@ -75,5 +77,5 @@ async fn run(call: Invocation<'_>) -> Result<String> {
             if project.network { "" } else { " The network is off." },
         ));
     }
-    Ok(lines.join("\n"))
+    Ok(Outcome { output: lines.join("\n"), ..outcome })
 }

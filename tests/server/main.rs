@@ -6,14 +6,19 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod access;
+mod budgets;
+mod cache;
+mod compaction;
 mod conformance;
 mod discord;
 mod durability;
 mod feishu;
 mod file_tools;
 mod hooks;
+mod images;
 mod model;
 mod prompt;
+mod providers;
 mod sandbox;
 mod sessions;
 mod startup;

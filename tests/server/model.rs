@@ -1,19 +1,19 @@
-//! The engine's dealings with a model, over both APIs.
+//! The engine's dealings with a model, over every API.
 
 use parlor_testkit::model::{Api, Block, Ending, Gate, KEY, Step};
 use serde_json::json;
 
 use crate::world::*;
 
-async fn on_both_apis(setup: Setup<'_>, check: impl AsyncFn(World)) {
-    for api in [Api::Anthropic, Api::Chat] {
+async fn on_every_api(setup: Setup<'_>, check: impl AsyncFn(World)) {
+    for api in Api::ALL {
         check(World::with(Setup { api, ..setup }).await).await;
     }
 }
 
 #[tokio::test]
 async fn a_stream_of_single_bytes_breaks_no_character() {
-    on_both_apis(USUAL, async |world| {
+    on_every_api(USUAL, async |world| {
         let arguments = json!({"path": "你好.txt", "content": "你好🦀"});
         let steps = [Step::call("write", arguments.clone()), Step::say("写好了🦀")];
         let marker = world.scripted(steps.map(|step| Step { bytewise: true, ..step }));
@@ -33,7 +33,7 @@ async fn a_stream_of_single_bytes_breaks_no_character() {
 
 #[tokio::test]
 async fn a_passing_failure_repeats_only_that_model_call() {
-    on_both_apis(Setup { model: "attempts = 6\nidle_seconds = 2", ..USUAL }, async |world| {
+    on_every_api(Setup { model: "attempts = 6\nidle_seconds = 2", ..USUAL }, async |world| {
         let fragment = |ending| Step::say("a fragm").ending(ending);
         let marker = world.scripted([
             Step::run("echo once >> tally"),
@@ -54,7 +54,7 @@ async fn a_passing_failure_repeats_only_that_model_call() {
 
 #[tokio::test]
 async fn a_failed_turn_ends_in_one_short_notice_and_the_next_one_works() {
-    on_both_apis(Setup { model: "attempts = 3", ..USUAL }, async |world| {
+    on_every_api(Setup { model: "attempts = 3", ..USUAL }, async |world| {
         let echoing_the_key = format!("Incorrect API key: {KEY}");
         // The step, how often it is tried, what people are told, and whether the turn is kept.
         for (step, attempts, notice, kept) in [
@@ -89,7 +89,7 @@ async fn a_failed_turn_ends_in_one_short_notice_and_the_next_one_works() {
 
 #[tokio::test]
 async fn a_truncated_call_never_runs() {
-    on_both_apis(USUAL, async |world| {
+    on_every_api(USUAL, async |world| {
         world.parlor.write("workspace/keep.txt", "precious");
         let whole = r#"{"path":"keep.txt","content":"half"}"#;
         let step = |arguments: &str, ending| Step {
@@ -158,7 +158,7 @@ async fn a_turn_that_outlasts_its_time_is_ended() {
 
 #[tokio::test]
 async fn an_answer_that_comes_with_a_call_arrives_exactly_once() {
-    on_both_apis(USUAL, async |world| {
+    on_every_api(USUAL, async |world| {
         for (with_call, afterwards, expected) in [
             ("Paris.", "NO_REPLY", "Paris."),
             ("Paris.", "", "Paris."),
@@ -182,7 +182,7 @@ async fn an_answer_that_comes_with_a_call_arrives_exactly_once() {
 /// The fake refuses a signature that is changed, or that follows another prompt or history.
 #[tokio::test]
 async fn reasoning_goes_back_unchanged_and_only_to_the_model_that_wrote_it() {
-    on_both_apis(USUAL, async |mut world| {
+    on_every_api(USUAL, async |mut world| {
         let thinking = |step| Step { thinking: Some("pondering".into()), ..step };
         assert_eq!(
             world
@@ -209,26 +209,6 @@ async fn reasoning_goes_back_unchanged_and_only_to_the_model_that_wrote_it() {
             ["pondering", "recovered", "Model: another"].map(|text| request.mentions(text)),
             [0, 1, 1]
         );
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_conversation_that_outgrows_the_model_loses_its_oldest_turns_whole() {
-    on_both_apis(USUAL, async |world| {
-        world.model.limit_context(12_000);
-        for number in 0..8 {
-            world.shell(ALICE, &format!("echo turn{number}; printf '%02000d' 0")).await;
-        }
-        assert_eq!(
-            ["turn0", "turn6"].map(|words| world.model.last_request().mentions(words)),
-            [0, 2]
-        );
-
-        assert_has(&world.ask(ALICE, &"too much ".repeat(2000)).await, "too long for the model");
-        assert_eq!(world.ask(ALICE, "next").await, "re: next");
-        assert_eq!(world.model.last_request().mentions("turn7"), 2);
-        assert_has(&world.stored_history(), "turn0");
     })
     .await;
 }

@@ -65,9 +65,7 @@ async fn with_no_model_people_are_told_so() {
 async fn an_idle_server_holds_little_memory_of_its_own() {
     let world = World::usual().await;
     world.ask(ALICE, "hello").await;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", world.parlor.id())).unwrap();
-    let kilobytes = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
-    assert!(kilobytes.parse::<u32>().unwrap() < 12_000, "{status}");
+    assert!(world.memory_kilobytes("RssAnon") < 12_000);
 }
 
 #[test]
@@ -193,8 +191,16 @@ fn the_example_config_shows_every_key() {
     let (example, parlor) = (include_str!("../../config.example.toml"), Parlor::new(BINARY));
     let channels =
         ["telegram", "feishu", "wecom", "discord"].map(|name| format!("[channels.{name}]"));
-    let tables =
-        ["", "[server]", "[models.main]", "[projects.a]", "[hooks]", "[limits]", "[retry]"];
+    let tables = [
+        "",
+        "[server]",
+        "[models.main]",
+        "[projects.a]",
+        "[budget]",
+        "[hooks]",
+        "[limits]",
+        "[retry]",
+    ];
     for table in tables.into_iter().chain(channels.iter().map(String::as_str)) {
         parlor.write("config.toml", format!("{table}\nzzzz = 1"));
         let output = parlor.run(&["check"]).1;

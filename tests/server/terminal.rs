@@ -62,11 +62,27 @@ async fn a_command_returns_with_its_shell_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn huge_output_reaches_the_model_as_its_start_and_end() {
+async fn long_output_is_shown_as_its_start_and_end_and_kept_in_a_file() {
     let world = World::usual().await;
-    let result = world.shell(ALICE, "echo start; yes | head -c 200000000; echo end").await;
-    assert!(result.starts_with("start\n") && result.ends_with("y\nend") && result.len() < 12_100);
-    assert_has(&result, "[… 199988010 bytes left out …]");
+    let result = world.shell(ALICE, "seq 100000").await;
+    assert!(result.starts_with("1\n2\n") && result.ends_with("\n100000") && result.len() < 4200);
+    let path = result.split_once("all is in ").unwrap().1.split(' ').next().unwrap();
+    assert_eq!(world.shell(ALICE, &format!("seq 100000 | cmp - {path}")).await, "[exit code 0]");
+    assert_has(
+        &world.tool(ALICE, "grep", json!({"pattern": "^54321$", "path": path})).await,
+        ":54321:54321",
+    );
+}
+
+#[tokio::test]
+async fn a_gigabyte_of_output_takes_no_memory() {
+    let world = World::usual().await;
+    let arguments =
+        json!({"command": "echo start; yes | head -c 1000000000; echo end", "timeout": 600});
+    let result = world.tool(ALICE, "terminal", arguments).await;
+    assert!(result.starts_with("start\n") && result.ends_with("y\nend"));
+    assert_has(&result, "[… 999995914 bytes left out; the first 64 MiB are in ~/.outputs/");
+    assert!(world.memory_kilobytes("VmHWM") < 100_000);
 }
 
 #[tokio::test]

@@ -219,6 +219,22 @@ impl<P: FakePlatform> World<P> {
             .collect()
     }
 
+    /// A line of the server's `/proc/<id>/status`.
+    pub fn memory_kilobytes(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.parlor.id())).unwrap();
+        status.split(name).nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn ledger(&self) -> Vec<Value> {
+        let mut days: Vec<_> = fs::read_dir(self.parlor.path("data/ledger"))
+            .unwrap()
+            .map(|day| day.unwrap().path())
+            .collect();
+        days.sort();
+        let rows: String = days.iter().map(|day| fs::read_to_string(day).unwrap()).collect();
+        rows.lines().flat_map(serde_json::from_str).collect()
+    }
+
     pub fn stored_history(&self) -> String {
         self.transcripts().iter().map(|path| fs::read_to_string(path).unwrap()).collect()
     }

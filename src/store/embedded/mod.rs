@@ -1,6 +1,8 @@
-//! The store of a single server: small, hot state in sled, and transcripts in files.
+//! The store of a single server: small, hot state in sled, and transcripts and the ledger in files.
 
 mod keys;
+mod ledger;
+mod lines;
 mod transcript;
 mod writer;
 
@@ -14,13 +16,18 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::de::DeserializeOwned;
 use sled::{Batch, Db};
 use tokio::{sync::watch, task::spawn_blocking};
 
-use self::writer::{Durability, Writer};
-use super::{Change, Claim, Cursor, Delivery, Entry, Store, Task, TaskId, Work};
+use self::{
+    ledger::Ledger,
+    writer::{Durability, Writer},
+};
+use super::{
+    Change, Claim, Cursor, Delivery, History, LedgerRow, Store, Task, TaskId, Totals, Work,
+};
 
 /// Covers all of the data folder. Any change to what is stored raises it, with a migration.
 const FORMAT: u32 = 1;
@@ -32,6 +39,7 @@ pub struct Embedded {
     /// sled shows a write before it is on disk, but a task must not start until then.
     last_durable_task: Arc<watch::Sender<TaskId>>,
     sessions_dir: PathBuf,
+    ledger: Ledger,
 }
 
 impl Embedded {
@@ -48,7 +56,13 @@ impl Embedded {
         };
         let last_durable_task = Arc::new(watch::Sender::new(last_task(&db)?));
         let writer = Writer::start(db.clone(), &store_dir, last_durable_task.clone())?;
-        Ok(Self { db, writer, last_durable_task, sessions_dir })
+        Ok(Self {
+            db,
+            writer,
+            last_durable_task,
+            sessions_dir,
+            ledger: Ledger::new(data_dir.join("ledger"))?,
+        })
     }
 }
 
@@ -145,15 +159,15 @@ impl Store for Embedded {
         }
     }
 
-    async fn claim(&self, session: &str) -> Result<(Box<dyn Claim>, Vec<Entry>)> {
+    async fn claim(&self, session: &str) -> Result<(Box<dyn Claim>, History)> {
         let path = transcript::path(&self.sessions_dir, session);
         let session = session.to_owned();
         let open = move || {
             transcript::open(&path, &session)
                 .with_context(|| format!("cannot open {}", path.display()))
         };
-        let (transcript, entries) = spawn_blocking(open).await??;
-        Ok((Box::new(transcript), entries))
+        let (transcript, history) = spawn_blocking(open).await??;
+        Ok((Box::new(transcript), history))
     }
 
     async fn archive(&self, session: &str) -> Result<()> {
@@ -189,6 +203,14 @@ impl Store for Embedded {
             Ok(())
         };
         self.writer.write(Durability::Process, write).await
+    }
+
+    async fn record_call(&self, row: LedgerRow) -> Result<()> {
+        self.ledger.record(&row).context("cannot write to the ledger")
+    }
+
+    async fn totals(&self, day: Date, keys: &[String]) -> Result<Vec<Totals>> {
+        self.ledger.totals(day, keys).context("cannot read the ledger")
     }
 
     async fn read_record(&self, kind: &str, key: &str) -> Result<Option<Vec<u8>>> {

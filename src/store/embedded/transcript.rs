@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,13 +10,16 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::json;
 
+use super::lines;
 use crate::{
     ids,
-    store::{Claim, Entry},
+    store::{Claim, Entry, History},
 };
+
+/// How an [`Entry::Checkpoint`] starts. No line end can occur within a line.
+const CHECKPOINT: &str = "\n{\"checkpoint\":";
 
 pub struct Transcript {
     file: Arc<File>,
@@ -28,27 +31,18 @@ pub fn path(sessions_dir: &Path, session: &str) -> PathBuf {
     sessions_dir.join(ids::digest(&[session])).with_extension("jsonl")
 }
 
-pub fn open(path: &Path, session: &str) -> io::Result<(Transcript, Vec<Entry>)> {
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-
-    // A crash can tear the last line. Nothing was done on the strength of it.
-    let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-    if whole < bytes.len() {
-        file.set_len(whole as u64)?;
+/// Reads from the last checkpoint, so that the work is bounded however old the session is.
+pub fn open(path: &Path, session: &str) -> io::Result<(Transcript, History)> {
+    let (file, length) = lines::open(path)?;
+    if length == 0 {
+        lines::append(&file, &json!({"session": session}))?;
     }
-    if whole == 0 {
-        append_line(&file, &json!({"session": session}))?;
-    }
-    let text = String::from_utf8_lossy(&bytes[..whole]);
-    let entries = text.lines().zip(1..).skip(1).filter_map(|(line, number)| {
-        serde_json::from_str(line)
-            .inspect_err(|_| tracing::error!("skipped a damaged line, {}:{number}", path.display()))
-            .ok()
-    });
-    let unsynced_folder = path.parent().filter(|_| whole == 0).map(Path::to_owned);
-    Ok((Transcript { file: Arc::new(file), unsynced_folder }, entries.collect()))
+    let start = lines::find_last(&file, length, CHECKPOINT)?.unwrap_or(0);
+    let mut history = History::default();
+    // The first line is the session's key, or the end of the one before the checkpoint.
+    lines::read(&file, start, 1, path, |entry| history.apply(entry))?;
+    let unsynced_folder = path.parent().filter(|_| length == 0).map(Path::to_owned);
+    Ok((Transcript { file: Arc::new(file), unsynced_folder }, history))
 }
 
 pub fn archive(path: &Path) -> io::Result<()> {
@@ -59,18 +53,12 @@ pub fn archive(path: &Path) -> io::Result<()> {
     }
 }
 
-fn append_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    file.write_all(&line)
-}
-
 #[async_trait]
 impl Claim for Transcript {
     /// Writes in place: it only reaches the page cache, and a turn that is stopped then leaves no
     /// write running behind the next claim.
     async fn append(&mut self, entry: &Entry) -> Result<()> {
-        Ok(append_line(&self.file, entry)?)
+        Ok(lines::append(&self.file, entry).map(drop)?)
     }
 
     async fn sync(&mut self) -> Result<()> {

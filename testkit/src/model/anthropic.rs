@@ -1,20 +1,24 @@
+use std::time::Duration;
+
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Block, Ending, KEY, Step, is_name, pieces, require};
+use super::{
+    Block, Ending, KEY, Reading, Step, Usage, cache::Mark, image, is_name, pieces, require,
+};
 use crate::loopback::{items, text};
 
-const MARKER: &str = r#""cache_control":{"type":"ephemeral"},"#;
+const MARKERS: [&str; 2] = [
+    r#""cache_control":{"type":"ephemeral"},"#,
+    r#""cache_control":{"ttl":"1h","type":"ephemeral"},"#,
+];
 
-pub fn read(headers: &HeaderMap, body: &Value) -> Result<(String, Vec<Block>), String> {
+pub fn read(headers: &HeaderMap, body: &Value) -> Result<Reading, String> {
     require(headers.get("x-api-key").is_some_and(|key| key == KEY), "invalid x-api-key")?;
     require(headers.contains_key("anthropic-version"), "anthropic-version is required")?;
     require(body["max_tokens"].is_u64(), "max_tokens is required")?;
-    require(
-        body.to_string().matches(MARKER).count() <= 4,
-        "at most 4 blocks may have cache_control",
-    )?;
+
     for tool in items(&body["tools"]) {
         require(
             is_name(text(&tool["name"])) && tool["input_schema"]["type"] == "object",
@@ -23,6 +27,8 @@ pub fn read(headers: &HeaderMap, body: &Value) -> Result<(String, Vec<Block>), S
     }
     let system = items(&body["system"]).iter().map(visible_text).collect::<Result<Vec<_>, _>>()?;
 
+    let mut marks =
+        Vec::from_iter(items(&body["system"]).iter().filter_map(|block| mark(block, 0)));
     let (mut blocks, mut awaited) = (Vec::new(), Vec::new());
     for (position, message) in items(&body["messages"]).iter().enumerate() {
         let (role, content) = (text(&message["role"]), items(&message["content"]));
@@ -41,6 +47,10 @@ pub fn read(headers: &HeaderMap, body: &Value) -> Result<(String, Vec<Block>), S
                 ("user", "tool_result") if index < answered.len() => {
                     blocks.push(Block::Result(text(&block["content"]).to_owned()))
                 }
+                ("user", "image") => blocks.push(image(
+                    text(&block["source"]["media_type"]),
+                    text(&block["source"]["data"]),
+                )?),
                 ("assistant", "text") => blocks.push(Block::Assistant(visible_text(block)?)),
                 ("assistant", "tool_use") => {
                     require(
@@ -60,9 +70,25 @@ pub fn read(headers: &HeaderMap, body: &Value) -> Result<(String, Vec<Block>), S
                 )?,
                 other => return Err(format!("unexpected block: {other:?}")),
             }
+            marks.extend(mark(block, blocks.len()));
         }
     }
-    Ok((system.join("\n\n"), blocks))
+    require(marks.len() <= 4, "A maximum of 4 blocks with cache_control may be provided")?;
+    require(
+        marks.is_sorted_by_key(|mark| !mark.is_long),
+        "a 1h block must not come after a 5m block",
+    )?;
+    Ok(Reading { system: system.join("\n\n"), blocks, marks })
+}
+
+fn mark(block: &Value, blocks: usize) -> Option<Mark> {
+    let is_long = block.get("cache_control")?["ttl"] == "1h";
+    Some(Mark {
+        blocks,
+        lifetime: Duration::from_secs(if is_long { 3600 } else { 300 }),
+        is_long,
+        reach: 20,
+    })
 }
 
 fn visible_text(block: &Value) -> Result<String, String> {
@@ -82,19 +108,23 @@ fn signature(body: &Value, position: usize, thinking: &str) -> String {
         items(&body["messages"])[..position],
         thinking
     ]);
-    hex::encode(Sha256::digest(before.to_string().replace(MARKER, "")))
+    hex::encode(Sha256::digest(before.to_string().replace(MARKERS[0], "").replace(MARKERS[1], "")))
 }
 
-pub fn stream(step: &Step, ids: &[String], body: &Value) -> String {
+pub fn stream(step: &Step, ids: &[String], body: &Value, usage: Usage) -> String {
     let deltas = |kind: &str, field: &str, whole: &str| -> Vec<Value> {
         pieces(whole).iter().map(|piece| json!({"type": kind, field: piece})).collect()
     };
     let mut blocks = Vec::new();
     if let Some(thinking) = &step.thinking {
         let signature = signature(body, items(&body["messages"]).len(), thinking);
+        let cut_short =
+            step.ending != Ending::Complete && step.text.is_empty() && step.calls.is_empty();
         let signed = [
             deltas("thinking_delta", "thinking", thinking),
-            vec![json!({"type": "signature_delta", "signature": signature})],
+            Vec::from_iter(
+                (!cut_short).then(|| json!({"type": "signature_delta", "signature": signature})),
+            ),
         ];
         blocks
             .push((json!({"type": "thinking", "thinking": "", "signature": ""}), signed.concat()));
@@ -105,7 +135,13 @@ pub fn stream(step: &Step, ids: &[String], body: &Value) -> String {
         blocks.push((start, deltas("input_json_delta", "partial_json", arguments)));
     }
 
-    let usage = json!({"input_tokens": 10, "output_tokens": 1});
+    let usage = json!({
+        "input_tokens": usage.uncached,
+        "cache_read_input_tokens": usage.read,
+        "cache_creation_input_tokens": usage.written + usage.written_long,
+        "cache_creation": {"ephemeral_5m_input_tokens": usage.written, "ephemeral_1h_input_tokens": usage.written_long},
+        "output_tokens": 1,
+    });
     let message = json!({"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"], "content": [], "stop_reason": null, "stop_sequence": null, "usage": usage});
     let mut events =
         vec![json!({"type": "message_start", "message": message}), json!({"type": "ping"})];
@@ -121,7 +157,7 @@ pub fn stream(step: &Step, ids: &[String], body: &Value) -> String {
     let stop = |reason: &str| {
         let delta = json!({"stop_reason": reason, "stop_sequence": null});
         vec![
-            json!({"type": "message_delta", "delta": delta, "usage": usage}),
+            json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": step.tokens()}}),
             json!({"type": "message_stop"}),
         ]
     };

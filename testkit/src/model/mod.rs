@@ -1,28 +1,38 @@
-//! A scripted model that speaks Anthropic Messages and OpenAI Chat Completions.
+//! A scripted model that speaks Anthropic Messages, and OpenAI Chat Completions and Responses.
 //!
-//! With no script it answers `re: <what the person said>`, and `done` after tool results.
+//! With no script it answers `re: <what the person said>`, `done` after tool results, and `a summary` when
+//! asked for one.
 
 mod anthropic;
+mod cache;
 mod chat;
+mod request;
+mod responses;
 mod script;
 
-use std::{collections::VecDeque, convert::Infallible};
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 use axum::{
     Json, Router,
     body::Body,
     extract::State,
-    http::{HeaderMap, Uri},
+    http::{HeaderMap, HeaderName, Uri},
     response::{IntoResponse, Response},
     routing::post,
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-pub use self::script::{Ending, Gate, Step};
+use self::cache::{Cache, Mark};
+pub use self::{
+    cache::Usage,
+    request::{Block, Request},
+    script::{Ending, Gate, Step},
+};
 use crate::{
     Journal, Shared, eventually,
-    loopback::{items, respond, serve},
+    loopback::{respond, serve, text},
 };
 
 pub const KEY: &str = "dummy-model-key-5821";
@@ -32,51 +42,19 @@ pub enum Api {
     #[default]
     Anthropic,
     Chat,
+    Responses,
 }
 
-/// A request, in either format.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub body: Value,
-    pub system: String,
-    pub blocks: Vec<Block>,
+impl Api {
+    pub const ALL: [Self; 3] = [Self::Anthropic, Self::Chat, Self::Responses];
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Block {
-    User(String),
-    Assistant(String),
-    Call { name: String, arguments: Value },
-    Result(String),
-}
-
-impl Request {
-    /// What the person said last, without the `[12:00 …]` before it.
-    pub fn words(&self) -> &str {
-        let last = self.blocks.iter().rev().find_map(|block| match block {
-            Block::User(text) => Some(text.as_str()),
-            _ => None,
-        });
-        let last = last.unwrap_or_default();
-        let is_header = |start: &usize| last.as_bytes().get(start + 3) == Some(&b':');
-        let header = last.match_indices('[').map(|(start, _)| start).rfind(is_header).unwrap_or(0);
-        last[header..].split_once("] ").map_or("", |(_, words)| words)
-    }
-
-    /// The results since the person last spoke.
-    pub fn results(&self) -> Vec<&str> {
-        let turn =
-            self.blocks.rsplit(|block| matches!(block, Block::User(_))).next().unwrap_or_default();
-        turn.iter()
-            .filter_map(
-                |block| if let Block::Result(text) = block { Some(text.as_str()) } else { None },
-            )
-            .collect()
-    }
-
-    pub fn mentions(&self, text: &str) -> usize {
-        self.body.to_string().matches(text).count()
-    }
+/// A request that has passed its format's rules.
+#[derive(Default)]
+struct Reading {
+    system: String,
+    blocks: Vec<Block>,
+    marks: Vec<Mark>,
 }
 
 #[derive(Clone)]
@@ -86,11 +64,16 @@ pub struct FakeModel {
     state: Shared<Memory>,
 }
 
+type Test = Box<dyn Fn(&Request) -> bool + Send>;
+
 #[derive(Default)]
 struct Memory {
     scripts: Vec<(String, VecDeque<Step>)>,
     requests: Vec<Request>,
     context_bytes: Option<usize>,
+    /// Requests for which the test holds get the step.
+    rules: Vec<(Test, Step)>,
+    cache: Cache,
 }
 
 impl FakeModel {
@@ -99,25 +82,40 @@ impl FakeModel {
             let fake = Self { url, journal: Journal::default(), state: Shared::default() };
             let routes = Router::new()
                 .route("/v1/messages", post(complete))
-                .route("/v1/chat/completions", post(complete));
+                .route("/v1/chat/completions", post(complete))
+                .route("/v1/responses", post(complete));
             (fake.clone(), routes.with_state(fake))
         })
         .await
     }
 
     pub fn base_url(&self, api: Api) -> String {
-        format!("{}{}", self.url, if api == Api::Chat { "/v1" } else { "" })
+        format!("{}{}", self.url, if api == Api::Anthropic { "" } else { "/v1" })
     }
 
     /// The keys that connect a model to this fake.
     pub fn keys(&self, api: Api) -> String {
-        let name = if api == Api::Chat { "openai" } else { "anthropic" };
+        let name = ["anthropic", "openai", "openai-responses"][api as usize];
         format!("api = \"{name}\"\nbase_url = \"{}\"\napi_key = \"{KEY}\"\n", self.base_url(api))
     }
 
     /// Requests whose last words hold `marker` get these steps, one each.
     pub fn script(&self, marker: &str, steps: impl IntoIterator<Item = Step>) {
         self.state.lock().scripts.push((marker.to_owned(), steps.into_iter().collect()));
+    }
+
+    /// From now on, requests for which `test` holds get this step. The latest rule counts first.
+    pub fn whenever(&self, test: impl Fn(&Request) -> bool + Send + 'static, step: Step) {
+        self.state.lock().rules.push((Box::new(test), step));
+    }
+
+    pub fn forget_rules(&self) {
+        self.state.lock().rules.clear();
+    }
+
+    /// Moves the cache's clock.
+    pub fn advance(&self, by: Duration) {
+        self.state.lock().cache.now += by;
     }
 
     /// Refuses requests whose messages are longer.
@@ -146,22 +144,40 @@ impl FakeModel {
         eventually(&format!("a request with {marker}"), find).await
     }
 
-    fn next_step(&self, request: Request) -> Step {
+    fn next_step(&self, body: &Value, reading: Reading) -> (Step, Usage) {
         let mut state = self.state.lock();
-        let (words, length) = (request.words(), request.body["messages"].to_string().len());
-        let step = if state.context_bytes.is_some_and(|limit| length > limit) {
-            Step::status(400, "prompt is too long: 213462 tokens > 200000 maximum")
-        } else {
-            let mut scripts = state.scripts.iter_mut().filter(|(marker, _)| words.contains(marker));
-            scripts.find_map(|(_, steps)| steps.pop_front()).unwrap_or_else(|| {
-                match request.blocks.last() {
-                    Some(Block::Result(_)) => Step::say("done"),
-                    _ => Step::say(&format!("re: {words}")),
-                }
-            })
-        };
+        let (system, blocks) = (reading.system.clone(), reading.blocks.clone());
+        let mut request = Request { body: body.clone(), system, blocks, usage: Usage::default() };
+        let step = state.step_for(&request);
+        if step.refusal.is_none() {
+            request.usage =
+                state.cache.serve(&format!("{}{}", body["model"], body["tools"]), &reading);
+        }
+        let usage = request.usage;
         state.requests.push(request);
-        step
+        (step, usage)
+    }
+}
+
+impl Memory {
+    fn step_for(&mut self, request: &Request) -> Step {
+        if self.context_bytes.is_some_and(|limit| format!("{:?}", request.blocks).len() > limit) {
+            return Step::status(400, "prompt is too long: 213462 tokens > 200000 maximum");
+        }
+        if let Some((_, step)) = self.rules.iter().rfind(|(test, _)| test(request)) {
+            return step.clone();
+        }
+        if request.asks_for_summary() {
+            return Step::say("a summary");
+        }
+        let words = request.words();
+        let mut scripts = self.scripts.iter_mut().filter(|(marker, _)| words.contains(marker));
+        scripts.find_map(|(_, steps)| steps.pop_front()).unwrap_or_else(|| {
+            match request.blocks.last() {
+                Some(Block::Result(_) | Block::Image { .. }) => Step::say("done"),
+                _ => Step::say(&format!("re: {words}")),
+            }
+        })
     }
 }
 
@@ -171,46 +187,66 @@ async fn complete(
     headers: HeaderMap,
     Json(body): Json<Value>,
 ) -> Response {
-    let api = if uri.path().ends_with("/messages") { Api::Anthropic } else { Api::Chat };
+    let (api, reading) = match uri.path() {
+        "/v1/messages" => (Api::Anthropic, anthropic::read(&headers, &body)),
+        "/v1/responses" => (Api::Responses, responses::read(&headers, &body)),
+        _ => (Api::Chat, chat::read(&headers, &body)),
+    };
     let refuse = |status, message: &str| {
         let error = json!({"type": if status == 400 { "invalid_request_error" } else { "api_error" }, "message": message});
         respond(
             status,
-            if api == Api::Chat {
-                json!({"error": error})
-            } else {
+            if api == Api::Anthropic {
                 json!({"type": "error", "error": error})
+            } else {
+                json!({"error": error})
             },
         )
     };
-    let read = check_common(&body).and_then(|()| match api {
-        Api::Anthropic => anthropic::read(&headers, &body),
-        Api::Chat => chat::read(&headers, &body),
-    });
-    let step = match read {
-        Ok((system, blocks)) => fake.next_step(Request { body: body.clone(), system, blocks }),
-        Err(problem) => {
-            fake.journal.violation(&problem);
-            return refuse(400, &problem);
-        }
-    };
+    let (step, usage) =
+        match reading.and_then(|reading| check_common(&body, &reading).map(|()| reading)) {
+            Ok(reading) => fake.next_step(&body, reading),
+            Err(problem) => {
+                fake.journal.violation(&problem);
+                return refuse(400, &problem);
+            }
+        };
     if let Some(gate) = &step.gate {
         gate.pass().await;
     }
     if let Some((status, message)) = &step.refusal {
-        return refuse(*status, message);
+        let mut response = refuse(*status, message);
+        response.headers_mut().extend(
+            step.headers
+                .iter()
+                .map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap())),
+        );
+        return response;
     }
 
     let ids: Vec<_> =
         step.calls.iter().map(|_| format!("call_{}", fake.journal.serial())).collect();
     let stream = match api {
-        Api::Anthropic => anthropic::stream(&step, &ids, &body),
-        Api::Chat => chat::stream(&step, &ids),
+        Api::Anthropic => anthropic::stream(&step, &ids, &body, usage),
+        Api::Chat => chat::stream(&step, &ids, &body, usage),
+        Api::Responses => responses::stream(&step, &ids, &body, usage),
     };
-    let chunks: Vec<_> =
-        stream.as_bytes().chunks(if step.bytewise { 1 } else { 1 << 16 }).map(Vec::from).collect();
-    let chunks = futures_util::stream::iter(chunks).then(|chunk| async {
-        tokio::task::yield_now().await;
+    let chunks: Vec<_> = stream
+        .as_bytes()
+        .chunks(if step.bytewise {
+            1
+        } else if step.pause.is_some() {
+            256
+        } else {
+            1 << 16
+        })
+        .map(Vec::from)
+        .collect();
+    let chunks = futures_util::stream::iter(chunks).then(move |chunk| async move {
+        match step.pause {
+            Some(pause) => tokio::time::sleep(pause).await,
+            None => tokio::task::yield_now().await,
+        }
         Ok::<_, Infallible>(chunk)
     });
     let body = match step.ending {
@@ -230,7 +266,7 @@ fn is_name(name: &str) -> bool {
 }
 
 /// Each of these is refused by some current model.
-fn check_common(body: &Value) -> Result<(), String> {
+fn check_common(body: &Value, reading: &Reading) -> Result<(), String> {
     for key in ["temperature", "top_p", "stop", "n", "tool_choice", "thinking"] {
         require(body.get(key).is_none(), &format!("{key} is not supported"))?;
     }
@@ -239,11 +275,27 @@ fn check_common(body: &Value) -> Result<(), String> {
         "null is not allowed",
     )?;
     require(body["model"].is_string() && body["stream"] == true, "model and stream are required")?;
-    let last = items(&body["messages"]).last();
     require(
-        last.is_some_and(|last| last["role"] != "assistant"),
+        !matches!(reading.blocks.last(), None | Some(Block::Assistant(_))),
         "the conversation must end with a user message",
     )
+}
+
+fn image(media_type: &str, base64: &str) -> Result<Block, String> {
+    let bytes = STANDARD.decode(base64).map_err(|_| "invalid base64")?;
+    let is_whole = match media_type {
+        "image/png" => bytes.starts_with(b"\x89PNG") && bytes.ends_with(b"IEND\xaeB`\x82"),
+        "image/jpeg" => bytes.starts_with(b"\xff\xd8") && bytes.ends_with(b"\xff\xd9"),
+        _ => false,
+    };
+    require(is_whole && base64.len() <= 5 << 20, "Could not process image")?;
+    Ok(Block::Image { media_type: media_type.to_owned(), bytes })
+}
+
+fn image_at(url: &Value) -> Result<Block, String> {
+    let (media_type, base64) =
+        text(url).trim_start_matches("data:").split_once(";base64,").ok_or("not a data URL")?;
+    image(media_type, base64)
 }
 
 /// Short pieces, so that a token such as `NO_REPLY` never arrives whole.

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::sync::watch;
@@ -13,9 +13,15 @@ pub struct Step {
     pub ending: Ending,
     /// One byte to each HTTP chunk.
     pub bytewise: bool,
+    /// Between small chunks.
+    pub pause: Option<Duration>,
+    /// In the Responses format, the text is marked as not the answer.
+    pub is_commentary: bool,
     pub gate: Option<Gate>,
     /// An HTTP status and a message, in place of a stream.
     pub refusal: Option<(u16, String)>,
+    /// Of that refusal.
+    pub headers: Vec<(&'static str, &'static str)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -56,6 +62,11 @@ impl Step {
 
     pub fn and_run(self, command: &str) -> Self {
         self.and_call("terminal", serde_json::json!({"command": command}))
+    }
+
+    pub(super) fn tokens(&self) -> usize {
+        self.calls.iter().fold(self.text.len(), |length, (_, arguments)| length + arguments.len())
+            / 4
     }
 
     pub fn ending(self, ending: Ending) -> Self {

@@ -1,0 +1,63 @@
+//! What a turn has to tell the chat.
+
+use std::time::Duration;
+
+use crate::{
+    model::Reply,
+    store::{Loss, Overrun, Turn},
+};
+
+const CUT_OFF: &str = "The answer reached the model's output limit. Ask me to continue.";
+const LOST_IMAGE: &str = "This model could not be shown an image, so it answered without it.";
+const LOST_PAST: &str =
+    "The model's provider keeps rejecting this conversation, so I have started afresh.";
+
+#[derive(Default)]
+pub struct Answer {
+    /// The model's words from each step, unfiltered.
+    pub said: Vec<String>,
+    /// The server's words, on what went wrong.
+    pub notices: Vec<String>,
+    /// The budget that ended the turn.
+    pub overrun: Option<Overrun>,
+    /// The session is long, and should be compacted if it stays idle for this time.
+    pub compact_in: Option<Duration>,
+}
+
+impl Answer {
+    pub fn notice(notice: &str) -> Self {
+        Self { notices: vec![notice.to_owned()], ..Self::default() }
+    }
+
+    pub(super) fn of(turn: &Turn) -> Self {
+        let cut_off = turn.steps.last().is_some_and(|step| step.reply.cut_off);
+        let (ending, overrun) = match turn.failure.clone() {
+            Some(failure) if failure.overrun.is_some() => (None, failure.overrun),
+            Some(failure) => (Some(failure.notice), None),
+            None => (cut_off.then(|| CUT_OFF.to_owned()), None),
+        };
+        let loss = turn.loss.map(|loss| match loss {
+            Loss::Image => LOST_IMAGE,
+            Loss::Past => LOST_PAST,
+        });
+        let notices = loss.map(str::to_owned).into_iter().chain(ending).collect();
+        Self { said: words(turn), notices, overrun, compact_in: None }
+    }
+}
+
+/// Words that come with a call may be the whole answer, so only a plain lead-in is dropped.
+pub(super) fn words(turn: &Turn) -> Vec<String> {
+    let is_lead_in = |reply: &Reply| {
+        let text = reply.speech();
+        !reply.calls.is_empty()
+            && !text.contains('\n')
+            && (text.ends_with([':', '：', '…']) || text.ends_with("..."))
+    };
+    let replies = turn.steps.iter().map(|step| &step.reply);
+    let spoken = replies.filter(|reply| !reply.speech().is_empty() && !is_lead_in(reply));
+    turn.earlier_words
+        .iter()
+        .cloned()
+        .chain(spoken.map(|reply| reply.speech().to_owned()))
+        .collect()
+}

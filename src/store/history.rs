@@ -1,0 +1,196 @@
+//! What a transcript holds, and the history that its entries add up to.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Miss, Overrun, TaskId};
+use crate::model::{Cost, Image, Reply};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// From here on, this stands for all that came before, which stays in the transcript.
+    Checkpoint(Box<History>),
+    Epoch(Epoch),
+    /// Opens a turn. The entries below belong to the turn that was opened last.
+    Request(Request),
+    Reply {
+        reply: Reply,
+        cache: CacheState,
+        turn_cost: Cost,
+    },
+    /// For the first call of the last reply that has none yet.
+    Outcome(Outcome),
+    Failure(Failure),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    pub epoch: Epoch,
+    /// Stands for the turns and steps that were compacted away.
+    pub summary: Option<String>,
+    /// The latest of the posts that those turns held.
+    pub earlier_posts: Vec<TaskId>,
+    pub turns: Vec<Turn>,
+    pub cache: CacheState,
+}
+
+/// Freezes the system prompt until the next epoch.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    /// A digest of all else that the prompt is bound to: model, tools and project.
+    pub setup: String,
+    pub shared_prompt: String,
+    pub private_prompt: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Turn {
+    pub request: Request,
+    pub steps: Vec<Step>,
+    pub failure: Option<Failure>,
+    pub cost: Cost,
+    /// How many steps were compacted away, and what the model said in them.
+    pub earlier_steps: usize,
+    pub earlier_words: Vec<String>,
+    pub loss: Option<Loss>,
+}
+
+/// What had to be taken out before the provider would go on with a turn.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Image,
+    Past,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub task: TaskId,
+    pub at: Timestamp,
+    pub project: String,
+    /// The date, platform and so on. The model is told when it changes.
+    pub context: String,
+    /// What other tasks have posted to the chat since the last request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub posts: Vec<(TaskId, String)>,
+    pub text: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub reply: Reply,
+    /// For the reply's calls, in order, as far as they have finished.
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    pub output: String,
+    pub failed: bool,
+    /// Where the agent can read the whole output, for as long as it has not been pruned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_as: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Failure {
+    /// What the chat is told.
+    pub notice: String,
+    /// The turn is left out of later requests, which it would make fail too.
+    pub withdrawn: bool,
+    pub overrun: Option<Overrun>,
+}
+
+/// What the provider's cache should hold of this session.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CacheState {
+    pub last_call: Option<LastCall>,
+    /// What has been changed since that call, so that the next cannot extend it.
+    pub broken_by: Option<Miss>,
+    /// How much the long lifetime would lately have saved, in input tokens. It may be negative.
+    pub long_advantage: f32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastCall {
+    pub at: Timestamp,
+    pub expires_at: Timestamp,
+    /// The model's identity.
+    pub model: String,
+    pub prompt_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl History {
+    pub fn apply(&mut self, entry: Entry) {
+        match (entry, self.turns.last_mut()) {
+            (Entry::Checkpoint(history), _) => *self = *history,
+            (Entry::Epoch(epoch), _) => {
+                self.epoch = epoch;
+                self.break_prefix(Miss::PromptChanged);
+            }
+            (Entry::Request(request), _) => self.turns.push(Turn::new(request)),
+            (Entry::Reply { reply, cache, turn_cost }, Some(turn)) => {
+                turn.steps.push(Step { reply, outcomes: Vec::new() });
+                (turn.cost, self.cache) = (turn_cost, cache);
+            }
+            (Entry::Outcome(outcome), Some(Turn { steps, .. })) => {
+                if let Some(step) = steps.last_mut() {
+                    step.outcomes.push(outcome);
+                }
+            }
+            (Entry::Failure(failure), Some(turn)) => turn.failure = Some(failure),
+            (_, None) => {}
+        }
+    }
+
+    /// For any change to what has been sent. Reasoning is bound to all that came before it, so it
+    /// is lost along with the cache.
+    pub fn break_prefix(&mut self, why: Miss) {
+        self.turns
+            .iter_mut()
+            .flat_map(|turn| &mut turn.steps)
+            .for_each(|step| step.reply.verbatim = None);
+        self.cache.broken_by = Some(why);
+    }
+
+    pub fn turn_for(&self, task: TaskId) -> Option<&Turn> {
+        self.turns.iter().rfind(|turn| turn.request.task == task)
+    }
+
+    /// The posts that the model has been shown, oldest first.
+    pub fn posts_seen(&self) -> impl Iterator<Item = TaskId> {
+        let in_turns = self.turns.iter().flat_map(|turn| &turn.request.posts).map(|(post, _)| post);
+        self.earlier_posts.iter().chain(in_turns).copied()
+    }
+}
+
+impl Turn {
+    fn new(request: Request) -> Self {
+        let (steps, failure, cost, earlier_steps, earlier_words, loss) = Default::default();
+        Self { request, steps, failure, cost, earlier_steps, earlier_words, loss }
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.steps.last().is_some_and(|step| step.reply.calls.is_empty())
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_answered() || self.failure.is_some()
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.withdrawn)
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.steps.iter().flat_map(|step| &step.outcomes)
+    }
+
+    pub fn outcomes_mut(&mut self) -> impl Iterator<Item = &mut Outcome> {
+        self.steps.iter_mut().flat_map(|step| &mut step.outcomes)
+    }
+}
