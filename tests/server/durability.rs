@@ -44,7 +44,8 @@ async fn delivery_resumes_at_the_part_that_was_not_sent() {
 #[tokio::test]
 async fn turns_go_on_during_an_outage_and_their_answers_follow_in_order() {
     let mut world = World::usual().await;
-    world.journal().refuse("sendmessage", 100_000, 502, refusal(502, "Bad Gateway"));
+    world.journal().refuse("sendmessage", 5, 502, refusal(502, "Bad Gateway"));
+ world.journal().hang("sendmessage", 1);
     for words in ["one", "two", "three"] {
         world.tell(ALICE, words).await;
     }
@@ -52,8 +53,8 @@ async fn turns_go_on_during_an_outage_and_their_answers_follow_in_order() {
         world.stored_history().contains("re: three").then_some(())
     })
     .await;
+    world.journal().await_calls("sendmessage", 6).await;
     world.kill();
-    world.journal().heal();
 
     world.start().await;
     assert_eq!(world.answers(ALICE, 3).await, ["re: one", "re: two", "re: three"]);
