@@ -33,7 +33,7 @@ impl Platform {
         Self { kinds, environment: C::ENVIRONMENT, build: build::<C> }
     }
 
-    pub(super) fn enabling_variable(&self) -> &'static str {
+    pub(super) fn main_variable(&self) -> &'static str {
         self.environment[0].0
     }
 }

@@ -38,7 +38,10 @@ pub fn document(platforms: &[Platform]) -> String {
             assign("PARLOR_MODEL", "model"),
         ]);
     }
-    for platform in platforms.iter().filter(|platform| is_set(platform.enabling_variable())) {
+    for platform in platforms
+        .iter()
+        .filter(|platform| platform.environment.iter().any(|(variable, _)| is_set(variable)))
+    {
         let name = platform.kinds[0];
         text += &format!("[channels.{name}]\n");
         text.extend(platform.environment.iter().map(|(variable, key)| assign(variable, key)));
@@ -69,7 +72,7 @@ pub fn missing(
     has_channel: bool,
     platforms: &[Platform],
 ) -> Vec<String> {
-    let variables: Vec<_> = platforms.iter().map(Platform::enabling_variable).collect();
+    let variables: Vec<_> = platforms.iter().map(Platform::main_variable).collect();
     let (model, channel) = if has_file {
         ("add [models.main]".to_owned(), "add a [channels.<name>] table".to_owned())
     } else {

@@ -5,7 +5,7 @@ use std::{
 
 use axum::{
     Json, Router,
-    http::StatusCode,
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
@@ -61,6 +61,11 @@ pub async fn serve<T>(routes: impl FnOnce(String) -> (T, Router)) -> T {
 
 pub fn respond(status: u16, body: Value) -> Response {
     (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
+}
+
+/// The address of a socket on this fake, under the name by which the caller reached it.
+pub fn socket_url(headers: &HeaderMap, path: &str) -> String {
+    format!("ws://{}{path}", headers["host"].to_str().unwrap())
 }
 
 /// A JSON string's text, or nothing.

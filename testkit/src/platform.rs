@@ -45,6 +45,10 @@ impl Webhook {
         *self.0.lock() = url;
     }
 
+    pub(crate) fn is_up(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
     /// Posts until the server acknowledges, as platforms do.
     pub async fn deliver(
         &self,
@@ -70,4 +74,14 @@ impl Webhook {
             tokio::time::sleep(TICK * 4).await;
         }
     }
+}
+
+/// A platform's long connections, and the ways in which a test can disturb them.
+#[derive(Default)]
+pub struct SocketLink {
+    pub connections: usize,
+    /// They stay open, and send nothing.
+    pub deaf: bool,
+    /// One of them is dropped.
+    pub drop_now: bool,
 }

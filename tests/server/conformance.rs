@@ -7,7 +7,7 @@ use parlor_testkit::{
     feishu::FakeFeishu,
     model::{Gate, Step},
     telegram::FakeTelegram,
-    wecom::{FakeWeComApp, FakeWeComRobot},
+    wecom::{FakeWeComApp, FakeWeComRobot, FakeWeComSocket},
 };
 
 use crate::world::*;
@@ -20,9 +20,11 @@ macro_rules! on_every_transport {
             on_every_transport!(@each $check:
                 telegram_polling = FakeTelegram::polling(),
                 telegram_webhook = FakeTelegram::by_webhook(),
-                feishu = FakeFeishu::start(),
+                feishu_webhook = FakeFeishu::by_webhook(),
+                feishu_socket = FakeFeishu::by_socket(),
                 wecom_app = FakeWeComApp::start(),
-                wecom_robot = FakeWeComRobot::start(),
+                wecom_robot_webhook = FakeWeComRobot::start(),
+                wecom_robot_socket = FakeWeComSocket::start(),
                 discord_gateway = FakeDiscord::by_gateway(),
                 discord_interactions = FakeDiscord::by_interactions()
             );

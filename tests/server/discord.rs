@@ -184,3 +184,32 @@ async fn a_retry_keeps_its_nonce_and_a_reply_can_do_without_history() {
     assert_eq!(sends[1]["message_reference"]["fail_if_not_exists"], false);
     assert!(sends[2]["message_reference"].is_null());
 }
+
+#[tokio::test]
+async fn after_a_lost_session_known_channels_are_read_from_history() {
+    let mut world = connected(USUAL).await;
+    let discord = world.platform.clone();
+    world.ask(ALICE, "before").await;
+    world.ask_in(ALICE, Some(1), "before").await;
+    world.stop().await;
+    discord.gateway.lock().forget_session();
+    discord.miss(discord.message(ALICE, None, "missed in private"));
+    for words in ["first", "second"] {
+        for _ in 0..70 {
+            let mut chatter = discord.message(BOB, Some(1), "");
+            (chatter["content"], chatter["mentions"]) = (json!("chatter"), json!([]));
+            discord.miss(chatter);
+        }
+        discord.miss(discord.message(ALICE, Some(1), words));
+    }
+    world.journal().refuse("history", 1, 429, json!({"retry_after": 0.1}));
+
+    world.start().await;
+    assert_eq!(
+        world.journal().await_texts("9001", 3).await,
+        ["re: before", "re: first", "re: second"]
+    );
+    world.tell(ALICE, "live").await;
+    assert_eq!(world.answers(ALICE, 3).await, ["re: before", "re: missed in private", "re: live"]);
+    assert_eq!((world.model.requests().len(), world.journal().calls("identify").len()), (6, 2));
+}

@@ -45,7 +45,7 @@ async fn delivery_resumes_at_the_part_that_was_not_sent() {
 async fn turns_go_on_during_an_outage_and_their_answers_follow_in_order() {
     let mut world = World::usual().await;
     world.journal().refuse("sendmessage", 5, 502, refusal(502, "Bad Gateway"));
- world.journal().hang("sendmessage", 1);
+    world.journal().hang("sendmessage", 1);
     for words in ["one", "two", "three"] {
         world.tell(ALICE, words).await;
     }

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::world::*;
 
 async fn world() -> World<FakeFeishu> {
-    World::on(FakeFeishu::start().await, USUAL).await
+    World::on(FakeFeishu::by_webhook().await, USUAL).await
 }
 
 #[tokio::test]
 async fn every_webhook_vector_has_its_expected_reading() {
-    let (vectors, feishu) = (vectors("feishu"), FakeFeishu::start().await);
+    let (vectors, feishu) = (vectors("feishu"), FakeFeishu::by_webhook().await);
     let Value::Object(config) = &vectors["config"] else { panic!() };
     let keys = format!(
         "kind = 'lark'\napp_id = '{APP_ID}'\napp_secret = '{APP_SECRET}'\napi_base = '{}'\nallow = '*'\nverification_token = {}",
@@ -87,7 +87,7 @@ async fn an_expired_token_is_replaced_and_health_checks_cost_no_calls() {
 
 #[tokio::test]
 async fn token_failures_from_the_start_are_retried_until_they_pass() {
-    let feishu = FakeFeishu::start().await;
+    let feishu = FakeFeishu::by_webhook().await;
     feishu.journal().refuse("token", 20, 500, json!({"code": 1, "msg": "internal error"}));
     let world = World::on(feishu, USUAL).await;
     assert_has(&world.channel_state("down").await, "internal error");

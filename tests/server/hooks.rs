@@ -11,7 +11,7 @@ use parlor_testkit::{
     feishu::FakeFeishu,
     model::{Gate, Step},
     telegram::{FakeTelegram, SECRET_HEADER, WEBHOOK_SECRET},
-    wecom::{FakeWeComApp, FakeWeComRobot},
+    wecom::{FakeWeComApp, FakeWeComRobot, FakeWeComSocket},
 };
 use serde_json::{Value, json};
 
@@ -71,8 +71,9 @@ async fn a_result_enters_the_history_of_its_own_chat_once() {
         }
     }
     check(FakeTelegram::polling().await, "2").await;
-    check(FakeFeishu::start().await, "ou_2").await;
+    check(FakeFeishu::by_webhook().await, "ou_2").await;
     check(FakeWeComApp::start().await, "2").await;
+    check(FakeWeComSocket::start().await, "user:User2").await;
     check(FakeDiscord::by_gateway().await, "user:2").await;
 }
 
@@ -203,7 +204,7 @@ async fn a_storm_of_tasks_is_bounded_and_keeps_nobody_waiting() {
 
 #[tokio::test]
 async fn a_refused_result_for_a_person_is_found_by_more() {
-    let world = World::on(FakeFeishu::start().await, USUAL).await;
+    let world = World::on(FakeFeishu::by_webhook().await, USUAL).await;
     world.journal().refuse("send", 1, 400, json!({"code": 230_022, "msg": "refused by review"}));
     world.hook(json!({"message": "report", "channel": "feishu", "to": "ou_2"})).await;
     assert_has(&world.answers(ALICE, 1).await[0], "/more");

@@ -21,6 +21,7 @@ mod prompt;
 mod providers;
 mod sandbox;
 mod sessions;
+mod sockets;
 mod startup;
 mod telegram;
 mod terminal;

@@ -71,7 +71,8 @@ async fn a_refused_channel_names_its_fix_and_stops_no_other() {
         telegram.journal().refuse(call, 10_000, status, refusal(status, description));
         let tables = format!("[channels.telegram]\n{}allow = [2]", telegram.keys());
         let began = std::time::Instant::now();
-        let world = World::on(FakeFeishu::start().await, Setup { tables: &tables, ..USUAL }).await;
+        let world =
+            World::on(FakeFeishu::by_webhook().await, Setup { tables: &tables, ..USUAL }).await;
 
         let attempts = telegram.journal().await_calls(call, 3).await.len();
         assert!(began.elapsed().as_millis() >= 100 * (attempts as u128 - 1), "retries are paced");
@@ -260,21 +261,6 @@ async fn the_webhook_registers_itself_and_needs_its_secret() {
         assert_eq!(response.unwrap().status(), 401);
     }
     assert_eq!(world.ask(ALICE, "real").await, "re: real");
-}
-
-#[tokio::test]
-async fn calls_go_through_the_channels_proxy() {
-    // The fake reads only a request's path, so it also serves as an HTTP proxy. The name resolves
-    // nowhere, so an answer proves that the proxy was used.
-    let telegram = FakeTelegram::polling().await;
-    let proxy = format!("proxy = '{}'", telegram.url);
-    let mut world = World::prepare(telegram, Setup { channel: &proxy, ..USUAL }).await;
-    world.edit_config(
-        &format!("api_base = \"{}\"", world.platform.url),
-        "api_base = 'http://telegram.invalid'",
-    );
-    world.start().await;
-    assert_eq!(world.ask(ALICE, "hi").await, "re: hi");
 }
 
 #[tokio::test]

@@ -22,6 +22,7 @@ impl Backoff {
             Fault::Passing(_) => Some(self.delay(earlier_failures)),
             Fault::Throttled(wait) => Some(*wait),
             Fault::Misconfigured(_) => Some(self.cap),
+            Fault::Displaced(_) => Some(self.cap * 10),
             Fault::Rejected(_) => None,
         }
     }

@@ -12,6 +12,9 @@ pub enum Fault {
     /// An operator must act, and the text says how: try again rarely.
     #[error("{0}")]
     Misconfigured(String),
+    /// Another client has taken our place, and would be thrown out in turn: stay away for long.
+    #[error("{0}")]
+    Displaced(String),
     /// Repeating it would be useless or harmful.
     #[error("{0}")]
     Rejected(String),

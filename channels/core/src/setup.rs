@@ -13,7 +13,7 @@ use crate::Channel;
 /// A channel's table, without the keys that every channel has.
 pub trait ChannelConfig: DeserializeOwned {
     /// For running with no config file: variables and the keys that they fill. The channel exists
-    /// when the first is set.
+    /// when any of them is set.
     const ENVIRONMENT: &[(&str, &str)];
 
     /// Does no I/O.

@@ -25,7 +25,9 @@ where
         let cause = redact(fault.to_string());
         health.set(match fault {
             Fault::Passing(_) | Fault::Throttled(_) => Link::Down(cause),
-            Fault::Misconfigured(_) | Fault::Rejected(_) => Link::Misconfigured(cause),
+            Fault::Misconfigured(_) | Fault::Displaced(_) | Fault::Rejected(_) => {
+                Link::Misconfigured(cause)
+            }
         });
         let Some(delay) = backoff.after(&fault, failures) else { return };
         failures = failures.saturating_add(1);

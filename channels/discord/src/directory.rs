@@ -12,7 +12,7 @@ use serenity::model::id::{ChannelId, GuildId, RoleId, UserId};
 use crate::rest::{Rest, fetch};
 
 /// Heartbeats wait while a look-up runs.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 const THREAD_TYPES: [u8; 3] = [10, 11, 12];
 
 #[derive(Default)]

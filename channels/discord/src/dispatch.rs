@@ -1,61 +1,88 @@
-//! Turns the Gateway's dispatches into events.
+//! Turns the Gateway's dispatches, and the history that it skipped, into events.
 
-use parlor_channel::{ChatId, Event};
+use parlor_channel::{ChatId, Event, Fault};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serenity::model::id::UserId;
+use serenity::model::id::{ChannelId, UserId};
 
-use crate::{directory::Directory, interaction, message::Message, rest::Rest};
+use crate::{
+    directory::Directory, interaction, known::KnownChannels, message::Message, rest::Rest,
+};
 
 #[derive(Default)]
 pub struct Dispatched {
-    pub event: Option<Event>,
-    /// A path, and what to post to it once the event is stored.
+    pub events: Vec<Event>,
+    /// A path, and what to post to it once the events are stored.
     pub response: Option<(String, Value)>,
 }
 
-pub async fn read(
-    name: &str,
-    json: &str,
-    me: UserId,
-    directory: &mut Directory,
-    rest: &Rest,
-) -> Option<Dispatched> {
-    match name {
-        "MESSAGE_CREATE" => {
-            let event = message(parse(name, json)?, me, directory, rest).await;
-            return Some(Dispatched { event, response: None });
-        }
-        "INTERACTION_CREATE" => {
-            let reading = interaction::read(json.as_bytes())?;
-            let response = Some((reading.callback_path, reading.response));
-            return Some(Dispatched { event: reading.event, response });
-        }
-        "GUILD_CREATE" => directory.learn_guild(parse(name, json)?, me),
-        "THREAD_CREATE" => directory.learn_place(&parse(name, json)?),
-        _ => tracing::debug!(name, "skipped a dispatch of a kind that is not handled"),
-    }
-    None
+pub struct Reader<'a> {
+    pub me: UserId,
+    pub rest: &'a Rest,
+    pub directory: &'a mut Directory,
+    pub known: &'a mut KnownChannels,
 }
 
-async fn message(
-    message: Message,
-    me: UserId,
-    directory: &mut Directory,
-    rest: &Rest,
-) -> Option<Event> {
-    let our_role = match message.guild_id {
-        Some(guild) if !message.mention_roles.is_empty() => {
-            directory.our_role(rest, guild, me).await
+impl Reader<'_> {
+    pub async fn dispatch(&mut self, name: &str, json: &str) -> Option<Dispatched> {
+        match name {
+            "MESSAGE_CREATE" => {
+                return Some(Dispatched {
+                    events: self.live(parse(name, json)?).await,
+                    response: None,
+                });
+            }
+            "INTERACTION_CREATE" => {
+                let reading = interaction::read(json.as_bytes())?;
+                let response = Some((reading.callback_path, reading.response));
+                return Some(Dispatched { events: Vec::from_iter(reading.event), response });
+            }
+            "GUILD_CREATE" => self.directory.learn_guild(parse(name, json)?, self.me),
+            "THREAD_CREATE" => self.directory.learn_place(&parse(name, json)?),
+            "READY" | "RESUMED" => {}
+            _ => tracing::debug!(name, "skipped a dispatch of a kind that is not handled"),
         }
-        _ => None,
-    };
-    let mut inbound = message.for_us(me, our_role)?;
-    if message.guild_id.is_some() {
-        let parent = directory.parent(rest, message.channel_id, message.channel_type).await;
-        inbound.within.splice(..0, parent.map(ChatId::new));
+        None
     }
-    Some(inbound.into())
+
+    /// What was said to us in one page of the channel's unread history.
+    pub async fn catch_up(&mut self, channel: ChannelId) -> Result<Vec<Event>, Fault> {
+        let mut events = Vec::new();
+        for message in self.known.read_on(self.rest, channel).await? {
+            events.extend(self.message(&message).await);
+        }
+        Ok(events)
+    }
+
+    /// What was missed in the same channel comes first, if it can be had now.
+    async fn live(&mut self, message: Message) -> Vec<Event> {
+        let is_behind = self.known.behind().any(|channel| channel == message.channel_id);
+        let mut events = if is_behind {
+            self.catch_up(message.channel_id).await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        let event = self.message(&message).await;
+        self.known.note(&message, event.is_some());
+        events.extend(event);
+        events
+    }
+
+    async fn message(&mut self, message: &Message) -> Option<Event> {
+        let our_role = match message.guild_id {
+            Some(guild) if !message.mention_roles.is_empty() => {
+                self.directory.our_role(self.rest, guild, self.me).await
+            }
+            _ => None,
+        };
+        let mut inbound = message.for_us(self.me, our_role)?;
+        if message.guild_id.is_some() {
+            let parent =
+                self.directory.parent(self.rest, message.channel_id, message.channel_type).await;
+            inbound.within.splice(..0, parent.map(ChatId::new));
+        }
+        Some(inbound.into())
+    }
 }
 
 fn parse<T: DeserializeOwned>(name: &str, json: &str) -> Option<T> {
@@ -81,13 +108,18 @@ mod tests {
         let (mut guild, mut directory) = (vectors["guild"].clone(), Directory::default());
         guild["threads"] =
             json!([{"id": guild["thread_id"], "type": 11, "parent_id": guild["channel_id"]}]);
-        read("GUILD_CREATE", &guild.to_string(), me, &mut directory, &rest).await;
+        let mut reader = Reader {
+            me,
+            rest: &rest,
+            directory: &mut directory,
+            known: &mut KnownChannels::default(),
+        };
+        reader.dispatch("GUILD_CREATE", &guild.to_string()).await;
 
         for case in vectors["messages"].as_array().unwrap() {
             let (name, frame, expect) = (&case["name"], &case["event"], &case["expect"]);
             let (kind, json) = (frame["t"].as_str().unwrap(), frame["d"].to_string());
-            let event =
-                read(kind, &json, me, &mut directory, &rest).await.unwrap_or_default().event;
+            let event = reader.dispatch(kind, &json).await.unwrap_or_default().events.pop();
             assert_eq!(event.is_some(), expect["addressed"], "{name}");
             if let Some(Event::Message(message)) = event {
                 let chat = &message.origin.chat.id;

@@ -1,7 +1,8 @@
 //! The Gateway connection: hello, identify or resume, heartbeats, and dispatches in order.
 //!
 //! Discord keeps no queue and takes no acknowledgement. What protects a message is resuming, from
-//! a sequence number that moves past it only once it is stored.
+//! a sequence number that moves past it only once it is stored. Where the session is lost, the
+//! channels that we know are read from history.
 
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use serenity::model::{gateway::GatewayIntents, id::UserId};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use crate::{
     directory::Directory,
-    dispatch::{self, Dispatched},
+    dispatch::{Dispatched, Reader},
+    known::KnownChannels,
     message::User,
     rest::{BAD_TOKEN, Rest, fetch, perform},
 };
@@ -35,6 +37,8 @@ const HEARTBEAT_ACK: u8 = 11;
 const MAX_FAILED_RESUMES: u32 = 3;
 /// Discord keeps a session for a few minutes, and its address may not outlast it.
 const SESSION_LIFETIME: Duration = Duration::from_secs(600);
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(50);
+const CATCH_UP_RETRY: Duration = Duration::from_secs(10);
 /// Discord resets the token of a bot that uses up its daily identifies.
 const SPARE_IDENTIFIES: u64 = 20;
 
@@ -64,7 +68,8 @@ pub struct Gateway {
     rest: Rest,
     intents: GatewayIntents,
     session: Option<Session>,
-    /// The session as the inbox has it; `None` until it has been asked.
+    known: KnownChannels,
+    /// The two above as the inbox has them. With `None`, they are to be read from there.
     stored_cursor: Option<String>,
     failed_resumes: u32,
     /// When we first failed to get back into the session.
@@ -72,8 +77,8 @@ pub struct Gateway {
     directory: Directory,
 }
 
-/// Stored as the channel's cursor, so that a restart can resume too.
-#[derive(Clone, Serialize, Deserialize)]
+/// Stored in the channel's cursor, so that a restart can resume too.
+#[derive(Serialize, Deserialize)]
 struct Session {
     session_id: String,
     resume_gateway_url: String,
@@ -106,6 +111,7 @@ impl Gateway {
             rest,
             intents,
             session: None,
+            known: KnownChannels::default(),
             stored_cursor: None,
             failed_resumes: 0,
             resuming_since: None,
@@ -117,7 +123,7 @@ impl Gateway {
     pub async fn run(&mut self, host: &Host) -> Result<(), Fault> {
         if self.stored_cursor.is_none() {
             let cursor = self.stored_cursor.insert(host.inbox.cursor().await?.unwrap_or_default());
-            self.session = serde_json::from_str(cursor).ok();
+            (self.session, self.known) = serde_json::from_str(cursor).unwrap_or_default();
         }
         let (url, opening) = self.opening().await?;
         let url = format!("{}/?v=10&encoding=json", url.trim_end_matches('/'));
@@ -128,7 +134,7 @@ impl Gateway {
 
         let mut beats = interval_at(Instant::now() + period.mul_f64(fastrand::f64()), period);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut acknowledged = true;
+        let (mut acknowledged, mut catch_up_at) = (true, Instant::now());
         loop {
             tokio::select! {
                 // An acknowledgement may be waiting behind dispatches.
@@ -149,7 +155,10 @@ impl Gateway {
                         return Err(passing("Discord stopped answering heartbeats"));
                     }
                     send(&mut socket, self.heartbeat()).await?;
-                    self.commit(host, None, self.session.clone()).await?;
+                    self.commit(host, Vec::new()).await?;
+                }
+                () = sleep_until(catch_up_at), if self.session.is_some() && self.known.behind().next().is_some() => {
+                    catch_up_at = Instant::now() + self.catch_up(host).await?;
                 }
             }
         }
@@ -230,23 +239,23 @@ impl Gateway {
 
     async fn dispatch(&mut self, host: &Host, frame: &Frame) -> Result<(), Fault> {
         let name = frame.t.as_deref().unwrap_or_default();
-        let session = if name == "READY" { Some(ready(frame)?) } else { self.session.clone() };
-        let Some(mut session) = session else { return Ok(()) };
-        session.seq = frame.s.unwrap_or(session.seq);
+        if name == "READY" {
+            self.session = Some(ready(frame)?);
+            self.known.fall_behind();
+        }
+        let Some(mut reader) = self.reader() else { return Ok(()) };
+        let Dispatched { events, response } =
+            reader.dispatch(name, frame.data()).await.unwrap_or_default();
+        if let (Some(session), Some(seq)) = (&mut self.session, frame.s) {
+            session.seq = seq;
+        }
         if matches!(name, "READY" | "RESUMED") {
-            self.commit(host, None, Some(session)).await?;
+            self.commit(host, events).await?;
             (self.failed_resumes, self.resuming_since) = (0, None);
             host.health.up();
-            return Ok(());
-        }
-
-        let read =
-            dispatch::read(name, frame.data(), session.user_id, &mut self.directory, &self.rest);
-        let Dispatched { event, response } = read.await.unwrap_or_default();
-        match event {
-            Some(event) => self.commit(host, Some(event), Some(session)).await?,
+        } else if !events.is_empty() {
             // Chatter is not worth a write: the next heartbeat stores how far we have come.
-            None => self.session = Some(session),
+            self.commit(host, events).await?;
         }
         if let Some((path, body)) = response {
             let request = self.rest.request(Method::POST, &path).json(&body);
@@ -259,18 +268,40 @@ impl Gateway {
         Ok(())
     }
 
-    /// Stores the event, and with it the session as it stands after the event.
-    async fn commit(
-        &mut self,
-        host: &Host,
-        event: Option<Event>,
-        session: Option<Session>,
-    ) -> Result<(), Fault> {
-        let cursor = Some(json!(session).to_string());
-        if event.is_some() || cursor != self.stored_cursor {
-            host.inbox.accept(Vec::from_iter(event), cursor.clone()).await?;
+    /// Reads one page of one channel, and returns how long to wait before the next.
+    async fn catch_up(&mut self, host: &Host) -> Result<Duration, Fault> {
+        let channel = self.known.behind().next();
+        let Some((mut reader, channel)) = self.reader().zip(channel) else {
+            return Ok(CATCH_UP_RETRY);
+        };
+        match reader.catch_up(channel).await {
+            Ok(events) => self.commit(host, events).await.map(|()| CATCH_UP_PAUSE),
+            Err(Fault::Throttled(wait)) => Ok(wait),
+            Err(fault) => {
+                tracing::warn!(%fault, "could not catch up yet");
+                Ok(CATCH_UP_RETRY)
+            }
         }
-        (self.session, self.stored_cursor) = (session, cursor);
+    }
+
+    fn reader(&mut self) -> Option<Reader<'_>> {
+        let me = self.session.as_ref()?.user_id;
+        Some(Reader {
+            me,
+            rest: &self.rest,
+            directory: &mut self.directory,
+            known: &mut self.known,
+        })
+    }
+
+    /// Stores the events, and with them how far we have come. If that fails, the next connection
+    /// starts from what was stored before.
+    async fn commit(&mut self, host: &Host, events: Vec<Event>) -> Result<(), Fault> {
+        let cursor = Some(json!((&self.session, &self.known)).to_string());
+        if self.stored_cursor.take() != cursor || !events.is_empty() {
+            host.inbox.accept(events, cursor.clone()).await?;
+        }
+        self.stored_cursor = cursor;
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod directory;
 mod dispatch;
 mod gateway;
 mod interaction;
+mod known;
 mod message;
 mod rest;
 mod send;

@@ -19,7 +19,7 @@ const BLANKED: &str = "[Discord hid this message. Ask them to mention your user,
 
 #[derive(Deserialize)]
 pub struct Message {
-    id: MessageId,
+    pub id: MessageId,
     #[serde(rename = "type")]
     kind: u8,
     pub channel_id: ChannelId,

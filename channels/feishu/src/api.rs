@@ -31,6 +31,19 @@ impl Api {
         Self { http, base, app_id, app_secret, token, own_open_id }
     }
 
+    pub fn http(&self) -> &reqwest::Client {
+        &self.http
+    }
+
+    /// Where to open a long connection, and how to keep it.
+    pub async fn socket_endpoint(&self) -> Result<Value, Fault> {
+        let credentials = json!({"AppID": self.app_id, "AppSecret": self.app_secret.expose()});
+        let request =
+            self.http.post(format!("{}/callback/ws/endpoint", self.base)).header("locale", "zh");
+        let answer = exchange(request.json(&credentials).timeout(http::TIMEOUT)).await?;
+        Ok(answer.into_body()?["data"].take())
+    }
+
     pub async fn own_open_id(&self) -> Result<&str, Fault> {
         let fetch = || async {
             let body = self.call(Method::GET, "/bot/v3/info", None).await?.into_body()?;
@@ -110,6 +123,8 @@ impl Answer {
             230_006 => advise("add the Bot capability to the app"),
             // An earlier attempt at this message is still being sent.
             230_049 => Fault::Passing(reason),
+            // The long connection's service is busy.
+            1 | 1_000_040_343 => Fault::Passing(reason),
             code if self.server_failed || TOKEN_EXPIRED.contains(&code) => Fault::Passing(reason),
             _ => Fault::Rejected(reason),
         })

@@ -1,17 +1,20 @@
-//! Feishu and Lark, by event webhook.
+//! Feishu and Lark, by long connection or by event webhook.
 
 mod api;
 mod callback;
 mod content;
 mod event;
+mod frame;
+mod intake;
 mod send;
+mod socket;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parlor_channel::{
     Ack, BadConfig, BaseUrl, Callback, Capabilities, Channel, ChannelConfig, Chat, ChatKind,
-    Destination, Event, Fault, Host, Part, Refusal, Secret, Setup,
+    Destination, Fault, Host, Part, Refusal, Secret, Setup,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -19,11 +22,7 @@ use serde_json::json;
 use crate::{
     api::Api,
     callback::{Verified, Verifier},
-    event::{Reading, Received},
 };
-
-/// Feishu waits three seconds for the acknowledgement.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,16 +30,15 @@ pub struct Config {
     app_id: String,
     app_secret: Secret,
     api_base: Option<BaseUrl>,
-    #[serde(default)]
-    mode: Mode,
+    mode: Option<Mode>,
     verification_token: Option<Secret>,
     encrypt_key: Option<Secret>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Mode {
-    #[default]
+    Socket,
     Webhook,
 }
 
@@ -54,37 +52,33 @@ impl ChannelConfig for Config {
     ];
 
     fn build(self, setup: Setup) -> Result<Box<dyn Channel>, BadConfig> {
-        let Mode::Webhook = self.mode;
-        let token =
-            BadConfig::unless_set(self.verification_token, "verification_token", "webhook")?;
+        let implied = if self.verification_token.is_some() { Mode::Webhook } else { Mode::Socket };
+        let verifier = match self.mode.unwrap_or(implied) {
+            Mode::Socket => None,
+            Mode::Webhook => {
+                let token = BadConfig::unless_set(
+                    self.verification_token,
+                    "verification_token",
+                    "webhook",
+                )?;
+                Some(Verifier { token, encrypt_key: self.encrypt_key })
+            }
+        };
         let base = self.api_base.unwrap_or(BaseUrl::fixed(match setup.kind {
             "lark" => "https://open.larksuite.com",
             _ => "https://open.feishu.cn",
         }));
         Ok(Box::new(Feishu {
             api: Api::new(setup.http, base, self.app_id, self.app_secret),
-            verifier: Verifier { token, encrypt_key: self.encrypt_key },
+            verifier,
         }))
     }
 }
 
 struct Feishu {
     api: Api,
-    verifier: Verifier,
-}
-
-impl Feishu {
-    /// The message, if it is meant for us.
-    async fn address_check(&self, received: Received) -> Result<Option<Event>, Fault> {
-        let me = if received.has_mentions() { Some(self.api.own_open_id().await?) } else { None };
-        let addressed = received.is_direct()
-            || me.is_some_and(|me| received.mentions(me))
-            || match received.quoted_id() {
-                Some(quoted) => self.api.is_own_message(quoted).await?,
-                None => false,
-            };
-        Ok(addressed.then(|| received.into_inbound(me).into()))
-    }
+    /// `None` on a long connection.
+    verifier: Option<Verifier>,
 }
 
 #[async_trait]
@@ -93,33 +87,29 @@ impl Channel for Feishu {
         Capabilities {
             platform: "Feishu",
             shows: "Markdown",
-            webhook: true,
+            webhook: self.verifier.is_some(),
             part_gap: Duration::from_millis(250),
         }
     }
 
-    /// Proves the credentials once. API calls are metered, so an idle channel makes none.
-    async fn run(&self, _: &Host) -> Result<(), Fault> {
-        self.api.own_open_id().await.map(drop).map_err(Fault::worth_retrying)
+    /// For a webhook this proves the credentials, once: API calls are metered.
+    async fn run(&self, host: &Host) -> Result<(), Fault> {
+        self.api.own_open_id().await.map_err(Fault::worth_retrying)?;
+        match self.verifier {
+            Some(_) => Ok(()),
+            None => socket::run(&self.api, host).await.map_err(Fault::worth_retrying),
+        }
     }
 
     async fn receive(&self, host: &Host, callback: Callback) -> Result<Ack, Refusal> {
-        let payload = match self.verifier.verify(&callback).ok_or(Refusal::Unauthentic)? {
+        let verifier = self.verifier.as_ref().ok_or(Refusal::NoWebhook)?;
+        let payload = match verifier.verify(&callback).ok_or(Refusal::Unauthentic)? {
             Verified::Challenge(challenge) => {
                 return Ok(Ack::Json(json!({"challenge": challenge})));
             }
             Verified::Event(payload) => payload,
         };
-        let event = match event::read(&payload) {
-            Some(Reading::Message(received)) => {
-                tokio::time::timeout(LOOKUP_TIMEOUT, self.address_check(*received))
-                    .await
-                    .map_err(|_| Fault::Passing("Feishu's API is too slow".into()))??
-            }
-            Some(Reading::Press { by, data }) => Some(Event::Press { by, data }),
-            None => None,
-        };
-        host.inbox.accept(Vec::from_iter(event), None).await?;
+        intake::take(&self.api, host, &payload).await?;
         Ok(Ack::Json(json!({})))
     }
 

@@ -38,8 +38,10 @@ impl Answer {
             0 => return Ok(self),
             40001 | 40013 | 40056 | 301_002 => advise("check corp_id, agent_id and secret"),
             60020 => advise("add this server's address to the app's trusted IPs"),
+            853_000 => advise("check bot_id and secret"),
+            846_607 => Fault::throttled(20.0),
             45009 => Fault::throttled(60.0),
-            -1 | 45033 => Fault::Passing(reason),
+            -1 | 6000 | 45033 => Fault::Passing(reason),
             _ if self.refuses_token() => Fault::Passing(reason),
             _ => Fault::Rejected(reason),
         })

@@ -5,12 +5,13 @@ use axum::{
         Path, RawQuery, State, WebSocketUpgrade,
         ws::{CloseFrame, Message, WebSocket},
     },
+    http::HeaderMap,
     response::Response,
 };
 use serde_json::{Value, json};
 
 use super::{BOT_ID, FakeDiscord, GUILD_ID, TOKEN, bot, rest::roles};
-use crate::loopback::TICK;
+use crate::loopback::{TICK, socket_url};
 
 const MESSAGE_CONTENT: u64 = 1 << 15;
 
@@ -18,6 +19,7 @@ const MESSAGE_CONTENT: u64 = 1 << 15;
 #[derive(Default)]
 pub struct GatewayState {
     session_id: Option<String>,
+    resume_url: String,
     /// The session's dispatches. A frame's sequence number is its position, from 1.
     pub(super) dispatched: Vec<Value>,
     pub connections: usize,
@@ -31,6 +33,10 @@ pub struct GatewayState {
 }
 
 impl GatewayState {
+    pub fn forget_session(&mut self) {
+        self.session_id = None;
+    }
+
     pub(super) fn add(&mut self, name: &str, data: &Value) -> bool {
         if self.session_id.is_some() {
             self.dispatched
@@ -44,6 +50,7 @@ pub async fn connect(
     State(fake): State<FakeDiscord>,
     Path(door): Path<String>,
     RawQuery(query): RawQuery,
+    headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     if let Some(planned) = fake.journal.enter("connect", &json!(door)).await {
@@ -54,6 +61,7 @@ pub async fn connect(
     }
     upgrade.on_upgrade(async move |mut socket| {
         fake.gateway.lock().connections += 1;
+        fake.gateway.lock().resume_url = socket_url(&headers, "/gateway/resume");
         if let Some(code) = converse(&fake, &mut socket, &door).await {
             let _ = socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
             while let Some(Ok(_)) = socket.recv().await {}
@@ -125,7 +133,7 @@ fn answer(
             let session_id =
                 state.session_id.insert(format!("session-{}", fake.journal.serial())).clone();
             state.dispatched.clear();
-            let ready = json!({"v": 10, "user": bot(), "application": {"id": BOT_ID}, "session_id": session_id, "resume_gateway_url": fake.socket_url("resume")});
+            let ready = json!({"v": 10, "user": bot(), "application": {"id": BOT_ID}, "session_id": session_id, "resume_gateway_url": state.resume_url});
             state.add("READY", &ready);
             state.add("GUILD_CREATE", &json!({"id": GUILD_ID, "roles": roles(), "threads": []}));
             *delivered = Some(0);

@@ -25,7 +25,7 @@ pub const THREAD_ID: &str = "1456000000000000023";
 
 #[derive(Clone)]
 pub struct FakeDiscord {
-    url: String,
+    pub url: String,
     /// People use slash commands over the webhook, and not messages.
     by_interactions: bool,
     journal: Journal,
@@ -34,6 +34,8 @@ pub struct FakeDiscord {
     /// The channel of each interaction that has been deferred, by its token.
     deferred: Shared<HashMap<String, String>>,
     nonces: Shared<HashSet<String>>,
+    /// Every message, oldest first.
+    history: Shared<Vec<Value>>,
 }
 
 fn keys() -> Ed25519KeyPair {
@@ -55,17 +57,14 @@ impl FakeDiscord {
 
     async fn start(by_interactions: bool) -> Self {
         serve(|url| {
-            let (journal, webhook, gateway, deferred, nonces) = Default::default();
-            let fake = Self { url, by_interactions, journal, webhook, gateway, deferred, nonces };
+            let (journal, webhook, gateway, deferred, nonces, history) = Default::default();
+            let fake =
+                Self { url, by_interactions, journal, webhook, gateway, deferred, nonces, history };
             let routes =
                 Router::new().route("/gateway/{door}/", get(gateway::connect)).fallback(rest::call);
             (fake.clone(), routes.with_state(fake))
         })
         .await
-    }
-
-    fn socket_url(&self, door: &str) -> String {
-        format!("{}/gateway/{door}", self.url.replacen("http", "ws", 1))
     }
 
     fn person(&self, user: u32) -> Value {
@@ -94,8 +93,16 @@ impl FakeDiscord {
 
     /// Waits for a session first, since Discord keeps nothing for a bot that has none.
     pub async fn dispatch(&self, name: &str, data: Value) {
+        if name == "MESSAGE_CREATE" {
+            self.miss(data.clone());
+        }
         eventually("a Gateway session", || self.gateway.lock().add(name, &data).then_some(()))
             .await;
+    }
+
+    /// A message that the Gateway never sends.
+    pub fn miss(&self, message: Value) {
+        self.history.lock().push(message);
     }
 
     /// `/ask words`, unless the words are a command themselves.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{BOT_ID, BOT_ROLE_ID, FakeDiscord, GUILD_ID, THREAD_ID, TOKEN, bot};
 use crate::{
     FakePlatform,
-    loopback::{items, respond, text},
+    loopback::{items, respond, socket_url, text},
 };
 
 pub fn roles() -> Value {
@@ -36,6 +36,7 @@ pub async fn call(
         ("GET", ["channels", THREAD_ID]) => ("thread", ""),
         ("POST", ["users", "@me", "channels"]) => ("open", ""),
         ("POST", ["channels", channel, "messages"]) => ("send", *channel),
+        ("GET", ["channels", channel, "messages"]) => ("history", *channel),
         ("POST", ["channels", _, "typing"]) => ("typing", ""),
         ("POST", ["interactions", _, token, "callback"]) => ("callback", *token),
         ("PATCH", ["webhooks", BOT_ID, token, "messages", "@original"]) => ("edit", *token),
@@ -51,7 +52,12 @@ pub async fn call(
         return respond(401, json!({"code": 0, "message": "401: Unauthorized"}));
     }
     let agent = require(header("user-agent").starts_with("DiscordBot ("), "a bad User-Agent");
-    agent.and_then(|()| fake.perform(name, subject, &body)).unwrap_or_else(|problem| {
+    let answer = || match name {
+        "gateway" => Ok(endpoint(&headers)),
+        "history" => fake.history_page(subject, uri.query().unwrap_or_default()),
+        _ => fake.perform(name, subject, &body),
+    };
+    agent.and_then(|()| answer()).unwrap_or_else(|problem| {
         fake.journal.violation(format!("{method} {uri}: {problem}"));
         respond(400, json!({"code": 50035, "message": "Invalid Form Body"}))
     })
@@ -70,14 +76,37 @@ fn is_command(command: &Value) -> bool {
         && items(&command["options"]).iter().all(is_command)
 }
 
+fn endpoint(headers: &HeaderMap) -> Response {
+    let limit =
+        json!({"total": 1000, "remaining": 999, "reset_after": 14_400_000, "max_concurrency": 1});
+    respond(
+        200,
+        json!({"url": socket_url(headers, "/gateway/identify"), "shards": 1, "session_start_limit": limit}),
+    )
+}
+
 impl FakeDiscord {
+    /// The hundred after that id, newest first, and with no word of the guild.
+    fn history_page(&self, channel: &str, query: &str) -> Result<Response, &'static str> {
+        let after = query
+            .strip_prefix("after=")
+            .and_then(|rest| rest.strip_suffix("&limit=100"))
+            .ok_or("a bad query")?;
+        let history = self.history.lock();
+        let later = history
+            .iter()
+            .filter(|message| message["channel_id"] == channel && text(&message["id"]) > after);
+        let mut page: Vec<_> = later.take(100).cloned().collect();
+        page.reverse();
+        page.iter_mut()
+            .filter_map(Value::as_object_mut)
+            .for_each(|message| drop(message.remove("guild_id")));
+        Ok(respond(200, json!(page)))
+    }
+
     fn perform(&self, name: &str, subject: &str, body: &Value) -> Result<Response, &'static str> {
         let deferred_in = self.deferred.lock().get(subject).cloned();
         let answer = match (name, deferred_in) {
-            ("gateway", _) => {
-                let limit = json!({"total": 1000, "remaining": 999, "reset_after": 14_400_000, "max_concurrency": 1});
-                json!({"url": self.socket_url("identify"), "shards": 1, "session_start_limit": limit})
-            }
             ("application", _) => json!({"id": BOT_ID}),
             ("commands", _) => require(items(body).iter().all(is_command), "a bad command")
                 .map(|()| body.clone())?,

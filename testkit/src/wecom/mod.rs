@@ -1,20 +1,54 @@
-//! WeCom's self-built app, and its robot in webhook mode.
+//! WeCom's self-built app, and its robot by webhook and by long connection.
 
 mod app;
 mod robot;
+mod socket;
 
 use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit, block_padding::NoPadding};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 
 pub use self::{
     app::{FakeWeComApp, SECRET},
     robot::FakeWeComRobot,
+    socket::{BOT_ID, BOT_SECRET, FakeWeComSocket},
 };
+
+use crate::{Journal, loopback::text};
 
 const TOKEN: &str = "dummyWeComToken";
 const KEY: [u8; 32] = *b"a dummy key of thirty-two bytes.";
 const NONCE: &str = "1372623149";
+
+/// A robot's message, which is the same by either transport.
+fn robot_message(id: &str, user: u32, group: Option<u32>, words: &str) -> Value {
+    let mut message = json!({"msgid": id, "aibotid": BOT_ID, "chattype": "single", "from": {"userid": robot_user(user)}, "msgtype": "text", "text": {"content": words}});
+    if let Some(group) = group {
+        (message["chattype"], message["chatid"]) = (json!("group"), json!(robot_group(group)));
+        message["text"]["content"] = json!(format!("@Team Helper {words}"));
+    }
+    message
+}
+
+fn robot_user(user: u32) -> String {
+    format!("User{user}")
+}
+
+fn robot_group(group: u32) -> String {
+    format!("wrGroup{group}")
+}
+
+fn chat_of(message: &Value) -> &str {
+    message["chatid"].as_str().unwrap_or(text(&message["from"]["userid"]))
+}
+
+fn show_robots_answer(journal: &Journal, chat: &str, content: &str) {
+    if content.is_empty() || content.len() > 20_480 || content.contains("<@") {
+        journal.violation("an answer was empty, too long, or notified people");
+    }
+    journal.show(chat, None, content);
+}
 
 fn callback_keys() -> String {
     format!(

@@ -11,7 +11,10 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use super::{NONCE, callback_keys, seal, sign, unseal};
+use super::{
+    NONCE, callback_keys, chat_of, robot_group, robot_message, robot_user, seal,
+    show_robots_answer, sign, unseal,
+};
 use crate::{
     FakePlatform, Journal, Shared, Webhook,
     loopback::{respond, serve, text},
@@ -40,20 +43,8 @@ impl FakeWeComRobot {
 
     pub fn message(&self, user: u32, group: Option<u32>, words: &str) -> Value {
         let id = format!("msg{}", self.journal.serial());
-        let mut message = json!({
-            "msgid": id,
-            "aibotid": "aib",
-            "chattype": "single",
-            "from": {"userid": self.user_id(user)},
-            "response_url": format!("{}/response/{id}", self.url),
-            "msgtype": "text",
-            "text": {"content": words},
-        });
-        if let Some(group) = group {
-            message["chattype"] = json!("group");
-            message["chatid"] = json!(self.group_chat(group));
-            message["text"]["content"] = json!(format!("@Team Helper {words}"));
-        }
+        let mut message = robot_message(&id, user, group, words);
+        message["response_url"] = json!(format!("{}/response/{id}", self.url));
         self.responses.lock().insert(id, chat_of(&message).to_owned());
         message
     }
@@ -91,21 +82,10 @@ impl FakeWeComRobot {
             }
             fake.journal.note("finish", &stream);
             if stream["content"] != "" {
-                fake.show(chat_of(&message), text(&stream["content"]));
+                show_robots_answer(&fake.journal, chat_of(&message), text(&stream["content"]));
             }
         });
     }
-
-    fn show(&self, chat: &str, content: &str) {
-        if content.is_empty() || content.len() > 20_480 || content.contains("<@") {
-            self.journal.violation("an answer was empty, too long, or notified people");
-        }
-        self.journal.show(chat, None, content);
-    }
-}
-
-fn chat_of(message: &Value) -> &str {
-    message["chatid"].as_str().unwrap_or(text(&message["from"]["userid"]))
 }
 
 async fn response(
@@ -123,7 +103,7 @@ async fn response(
     };
     // The answer to the last poll may still be on its way, and shows first.
     tokio::time::sleep(POLL_EVERY * 5).await;
-    fake.show(&chat, text(&body["markdown"]["content"]));
+    show_robots_answer(&fake.journal, &chat, text(&body["markdown"]["content"]));
     respond(200, json!({"errcode": 0, "errmsg": "ok"}))
 }
 
@@ -149,11 +129,11 @@ impl FakePlatform for FakeWeComRobot {
     }
 
     fn user_id(&self, user: u32) -> String {
-        format!("User{user}")
+        robot_user(user)
     }
 
     fn group_chat(&self, group: u32) -> Option<String> {
-        Some(format!("wrGroup{group}"))
+        Some(robot_group(group))
     }
 
     async fn say(&self, user: u32, group: Option<u32>, text: &str) {

@@ -33,10 +33,11 @@ pub struct App {
 
 impl App {
     pub fn new(config: Config, http: reqwest::Client) -> Result<Self, BadConfig> {
-        let corp_id = BadConfig::unless_set(config.corp_id, "corp_id", "app")?;
+        let corp_id = BadConfig::unless_set(config.corp_id.clone(), "corp_id", "app")?;
+        let crypto = config.crypto("app", &corp_id)?;
         let Id(agent_id) = BadConfig::unless_set(config.agent_id, "agent_id", "app")?;
         Ok(Self {
-            crypto: Crypto::new(config.token, &config.encoding_aes_key, &corp_id)?,
+            crypto,
             http,
             base: config.api_base.unwrap_or(BaseUrl::fixed("https://qyapi.weixin.qq.com")),
             corp_id,

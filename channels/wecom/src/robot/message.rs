@@ -1,41 +1,23 @@
-use std::time::Duration;
-
-use jiff::Timestamp;
 use parlor_channel::{
     Attachment, AttachmentKind, Chat, ChatKind, Destination, Event, Inbound, MessageId, Quote,
     ReplyHandle, Sender, UserId,
     text::{cut_mentions, occurrences},
 };
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use super::streams;
-
-const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub enum Reading {
     Event(Event),
     Poll { stream_id: String },
 }
 
-/// What is needed to answer a message.
-#[derive(Serialize, Deserialize)]
-pub struct Handle {
-    /// The message's own id, so that a redelivery joins the same stream.
-    pub stream_id: String,
-    pub stream_ends_at: Timestamp,
-    pub response_url: Option<String>,
-}
-
-/// What a decrypted callback means to us, if anything.
-pub fn read(json: &str, robot_name: Option<&str>) -> Option<Reading> {
-    let body: Value = serde_json::from_str(json).unwrap_or_default();
+/// What a callback means to us, if anything.
+pub fn read(body: &Value, robot_name: Option<&str>, reply: ReplyHandle) -> Option<Reading> {
     let reading = match body["msgtype"].as_str() {
         Some("stream") => {
             string(&body["stream"]["id"]).map(|stream_id| Reading::Poll { stream_id })
         }
-        Some("event") => press(&body).map(Reading::Event),
-        _ => message(&body, robot_name).map(|message| Reading::Event(message.into())),
+        Some("event") => press(body).map(Reading::Event),
+        _ => message(body, robot_name, reply).map(|message| Reading::Event(message.into())),
     };
     if reading.is_none() {
         let (msgtype, event) = (body["msgtype"].as_str(), body["event"]["eventtype"].as_str());
@@ -54,7 +36,7 @@ fn press(body: &Value) -> Option<Event> {
 }
 
 /// A group's message comes only when it mentions the robot, so each one is meant for us.
-fn message(body: &Value, robot_name: Option<&str>) -> Option<Inbound> {
+fn message(body: &Value, robot_name: Option<&str>, reply: ReplyHandle) -> Option<Inbound> {
     let (id, user) = (string(&body["msgid"])?, string(&body["from"]["userid"])?);
     let chat = match body["chattype"].as_str()? {
         "single" => Chat::new(ChatKind::Direct, &user),
@@ -75,12 +57,7 @@ fn message(body: &Value, robot_name: Option<&str>) -> Option<Inbound> {
         }
         None => text,
     };
-    let handle = ReplyHandle::new(Handle {
-        stream_id: id.clone(),
-        stream_ends_at: Timestamp::now() + streams::LIFETIME - Duration::from_secs(30),
-        response_url: string(&body["response_url"]),
-    });
-    let origin = Destination { chat, reply: Some(handle.expiring(RESPONSE_URL_LIFETIME)) };
+    let origin = Destination { chat, reply: Some(reply) };
     let sender = Sender::person(UserId::new(user), None);
     let quote = content(&body["quote"]).map(|(text, _)| Quote { id: None, text: Some(text) });
     Some(Inbound { quote, attachments, ..Inbound::new(MessageId::new(id), origin, sender, text) })
@@ -114,10 +91,14 @@ mod tests {
     #[test]
     fn every_callback_vector_has_its_expected_reading() {
         let vectors = crate::vectors();
-        let cases = vectors["robot_webhook"]["callbacks"].as_array().unwrap();
+        let cases = ["robot_webhook", "robot_websocket"]
+            .map(|mode| vectors[mode]["callbacks"].as_array().unwrap().clone())
+            .concat();
         for (case, robot_name) in cases.iter().flat_map(|c| [(c, Some("Helper")), (c, None)]) {
             let (name, expect) = (&case["name"], &case["expect"]);
-            match read(case["plaintext"].as_str().unwrap(), robot_name) {
+            let json = |key: &str| serde_json::from_str::<Value>(case[key].as_str()?).ok();
+            let body = json("plaintext").or_else(|| Some(json("text")?["body"].take())).unwrap();
+            match read(&body, robot_name, ReplyHandle::new(())) {
                 Some(Reading::Event(Event::Message(message))) => {
                     let chat = &message.origin.chat;
                     assert_eq!(json!(chat.id), expect["conversation"], "{name}");

@@ -1,128 +1,15 @@
-//! The intelligent robot in webhook mode.
-//!
-//! A message can be answered twice at most: once in a stream, which the platform polls for six
-//! minutes, and once through its `response_url`, within an hour. The robot cannot speak first.
+//! The intelligent robot. Its messages are the same by webhook and by long connection.
 
 mod message;
+mod socket;
 mod streams;
+mod webhook;
 
-use std::time::Duration;
+pub use self::{socket::SocketRobot, webhook::WebhookRobot};
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use parlor_channel::{
-    Ack, Callback, Capabilities, Channel, Chat, Destination, Event, Fault, Host, Part, Refusal,
-};
-use reqwest::Method;
-use serde_json::{Value, json};
-
-use self::{
-    message::{Handle, Reading},
-    streams::Streams,
-};
-use crate::{answer::Answer, crypto::Crypto, disarm_mentions};
-
-/// Of 20,480, leaving room for [`Part::if_cut_short`].
+/// Of 20,480, leaving room for [`Part::if_cut_short`](parlor_channel::Part::if_cut_short).
 const MAX_BYTES: usize = 20_200;
 
-pub struct Robot {
-    crypto: Crypto,
-    name: Option<String>,
-    http: reqwest::Client,
-    streams: Streams,
-}
-
-impl Robot {
-    pub fn new(crypto: Crypto, name: Option<String>, http: reqwest::Client) -> Self {
-        Self { crypto, name, http, streams: Streams::default() }
-    }
-
-    /// The stream as it stands, as the encrypted answer to a callback.
-    fn stream_state(&self, callback: &Callback, id: &str) -> Result<Ack, Refusal> {
-        let content = self.streams.poll(id);
-        let stream =
-            json!({"id": id, "finish": content.is_some(), "content": content.unwrap_or_default()});
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| Fault::Passing(error.to_string()))?;
-        let plain = json!({"msgtype": "stream", "stream": stream}).to_string();
-        let encrypted = self.crypto.encrypt(&plain, random);
-        let timestamp = Timestamp::now().as_second();
-        let nonce = callback.parameter("nonce").unwrap_or_default();
-        Ok(Ack::Json(json!({
-            "msgsignature": self.crypto.sign(&timestamp.to_string(), &nonce, &encrypted),
-            "encrypt": encrypted,
-            "timestamp": timestamp,
-            "nonce": nonce,
-        })))
-    }
-}
-
-#[async_trait]
-impl Channel for Robot {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            platform: "WeCom",
-            shows: "Markdown",
-            webhook: true,
-            part_gap: Duration::ZERO,
-        }
-    }
-
-    async fn run(&self, _: &Host) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    async fn receive(&self, host: &Host, callback: Callback) -> Result<Ack, Refusal> {
-        if callback.method == Method::GET {
-            return self.crypto.echo(&callback);
-        }
-        let body: Value = serde_json::from_slice(&callback.body).unwrap_or_default();
-        let plain = self.crypto.open(&callback, body["encrypt"].as_str())?;
-        match message::read(&plain, self.name.as_deref()) {
-            Some(Reading::Poll { stream_id }) => self.stream_state(&callback, &stream_id),
-            Some(Reading::Event(Event::Message(message))) => {
-                let stream_id = message.id.to_string();
-                host.inbox.accept(vec![Event::Message(message)], None).await?;
-                self.stream_state(&callback, &stream_id)
-            }
-            Some(Reading::Event(event)) => {
-                host.inbox.accept(vec![event], None).await?;
-                Ok(Ack::Empty)
-            }
-            None => Ok(Ack::Empty),
-        }
-    }
-
-    fn address(&self, _: &str) -> Result<Chat, &'static str> {
-        Err("a WeCom robot in webhook mode can only answer, not speak first")
-    }
-
-    fn fits(&self, markdown: &str) -> bool {
-        disarm_mentions(markdown).len() <= MAX_BYTES
-    }
-
-    async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
-        let used_up = || Fault::Rejected("WeCom takes no more answers to this message".into());
-        let Handle { stream_id, stream_ends_at, response_url } = to.handle().ok_or_else(used_up)?;
-        let mut content = disarm_mentions(part.markdown);
-        if part.index == 0
-            && Timestamp::now() < stream_ends_at
-            && self.streams.offer(&stream_id, &content).await
-        {
-            return Ok(());
-        }
-        let unused = part.index < 2 && !self.streams.has_responded(&stream_id);
-        let response_url = response_url.filter(|_| unused).ok_or_else(used_up)?;
-        content.extend(part.if_cut_short.map(|line| format!("\n\n{line}")));
-        let body = json!({"msgtype": "markdown", "markdown": {"content": content}});
-        Answer::to(self.http.post(response_url).json(&body)).await?.success()?;
-        self.streams.note_response(&stream_id);
-        Ok(())
-    }
-
-    async fn dismiss(&self, to: &Destination) {
-        if let Some(Handle { stream_id, .. }) = to.handle() {
-            self.streams.close(&stream_id);
-        }
-    }
+fn fits(markdown: &str) -> bool {
+    crate::disarm_mentions(markdown).len() <= MAX_BYTES
 }

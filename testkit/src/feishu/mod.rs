@@ -1,6 +1,9 @@
-//! Feishu's REST API and encrypted event webhook. Calls are named `token`, `bot`, `get` and `send`.
+//! Feishu's REST API, and its events by encrypted webhook or long connection. Calls are named `token`,
+//! `bot`, `get`, `send` and `endpoint`.
 
-use std::collections::{HashMap, HashSet};
+mod socket;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use aes::cipher::{BlockModeEncrypt, KeyIvInit, block_padding::Pkcs7};
 use async_trait::async_trait;
@@ -10,13 +13,14 @@ use axum::{
     extract::State,
     http::{HeaderMap, Method, Uri},
     response::Response,
+    routing::get,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    FakePlatform, Journal, Shared, Webhook,
+    FakePlatform, Journal, Shared, SocketLink, Webhook,
     loopback::{respond, serve, text},
 };
 
@@ -31,6 +35,8 @@ type Refusal = (i64, &'static str);
 #[derive(Clone)]
 pub struct FakeFeishu {
     pub url: String,
+    by_socket: bool,
+    pub link: Shared<SocketLink>,
     journal: Journal,
     webhook: Webhook,
     state: Shared<Tenant>,
@@ -42,14 +48,27 @@ struct Tenant {
     /// By id: the chat, the thread and the sender's id.
     messages: HashMap<String, (String, Option<String>, String)>,
     uuids: HashSet<String>,
+    /// Events for the long connection, by their transport id, until they are acknowledged.
+    unacknowledged: BTreeMap<u64, String>,
 }
 
 impl FakeFeishu {
-    pub async fn start() -> Self {
+    pub async fn by_webhook() -> Self {
+        Self::start(false).await
+    }
+
+    pub async fn by_socket() -> Self {
+        Self::start(true).await
+    }
+
+    async fn start(by_socket: bool) -> Self {
         serve(|url| {
-            let (journal, webhook, state) = Default::default();
-            let fake = Self { url, journal, webhook, state };
-            (fake.clone(), Router::new().fallback(call).with_state(fake))
+            let (link, journal, webhook, state) = Default::default();
+            let fake = Self { url, by_socket, link, journal, webhook, state };
+            (
+                fake.clone(),
+                Router::new().route("/ws/v2", get(socket::connect)).fallback(call).with_state(fake),
+            )
         })
         .await
     }
@@ -93,6 +112,9 @@ impl FakeFeishu {
     pub async fn emit(&self, event_type: &str, event: &Value) {
         let header = json!({"event_id": self.journal.serial().to_string(), "event_type": event_type, "token": VERIFICATION_TOKEN, "app_id": APP_ID});
         let plain = json!({"schema": "2.0", "header": header, "event": event}).to_string();
+        if self.by_socket {
+            return drop(self.state.lock().unacknowledged.insert(self.journal.serial(), plain));
+        }
         let iv = [7; 16];
         let cipher = cbc::Encryptor::<aes::Aes256>::new(&Sha256::digest(ENCRYPT_KEY), &iv.into());
         let encrypted =
@@ -193,6 +215,7 @@ async fn call(
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
     let (name, message_id) = match (method.as_str(), path.as_slice()) {
         ("POST", ["open-apis", "auth", "v3", "tenant_access_token", "internal"]) => ("token", None),
+        ("POST", ["callback", "ws", "endpoint"]) => ("endpoint", None),
         ("GET", ["open-apis", "bot", "v3", "info"]) => ("bot", None),
         ("GET", ["open-apis", "im", "v1", "messages", id]) => ("get", Some(*id)),
         ("POST", ["open-apis", "im", "v1", "messages"]) => ("send", None),
@@ -208,6 +231,7 @@ async fn call(
         .is_some_and(|(token, offered)| *offered == format!("Bearer {token}"));
     let result = match name {
         "token" => Ok(fake.issue_token(&body)),
+        "endpoint" => Ok(socket::endpoint(&fake, &headers, &body)),
         _ if !authorised => {
             Ok(json!({"code": 99_991_663, "msg": "Invalid access token for authorization"}))
         }
@@ -239,9 +263,12 @@ impl FakePlatform for FakeFeishu {
     }
 
     fn keys(&self) -> String {
+        let webhook = format!(
+            "verification_token = \"{VERIFICATION_TOKEN}\"\nencrypt_key = \"{ENCRYPT_KEY}\"\n"
+        );
+        let transport = if self.by_socket { "" } else { &webhook };
         format!(
-            "app_id = \"{APP_ID}\"\napp_secret = \"{APP_SECRET}\"\napi_base = \"{}\"\nmode = \"webhook\"\n\
-             verification_token = \"{VERIFICATION_TOKEN}\"\nencrypt_key = \"{ENCRYPT_KEY}\"\n",
+            "app_id = \"{APP_ID}\"\napp_secret = \"{APP_SECRET}\"\napi_base = \"{}\"\n{transport}",
             self.url
         )
     }

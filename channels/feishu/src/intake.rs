@@ -1,0 +1,38 @@
+//! What both transports do with an authentic event.
+
+use std::time::Duration;
+
+use parlor_channel::{Event, Fault, Host};
+use serde_json::Value;
+
+use crate::{
+    api::Api,
+    event::{self, Reading, Received},
+};
+
+/// Feishu waits three seconds for the acknowledgement.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// On `Ok` the event may be acknowledged.
+pub async fn take(api: &Api, host: &Host, payload: &Value) -> Result<(), Fault> {
+    let event = match event::read(payload) {
+        Some(Reading::Message(received)) => {
+            let checked = tokio::time::timeout(LOOKUP_TIMEOUT, if_addressed(api, *received)).await;
+            checked.map_err(|_| Fault::Passing("Feishu's API is too slow".into()))??
+        }
+        Some(Reading::Press { by, data }) => Some(Event::Press { by, data }),
+        None => None,
+    };
+    host.inbox.accept(Vec::from_iter(event), None).await
+}
+
+async fn if_addressed(api: &Api, received: Received) -> Result<Option<Event>, Fault> {
+    let me = if received.has_mentions() { Some(api.own_open_id().await?) } else { None };
+    let addressed = received.is_direct()
+        || me.is_some_and(|me| received.mentions(me))
+        || match received.quoted_id() {
+            Some(quoted) => api.is_own_message(quoted).await?,
+            None => false,
+        };
+    Ok(addressed.then(|| received.into_inbound(me).into()))
+}

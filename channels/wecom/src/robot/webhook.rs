@@ -1,0 +1,145 @@
+//! The robot in webhook mode.
+//!
+//! A message can be answered twice at most: once in a stream, which the platform polls for six
+//! minutes, and once through its `response_url`, within an hour. The robot cannot speak first.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parlor_channel::{
+    Ack, Callback, Capabilities, Channel, Chat, Destination, Event, Fault, Host, Part, Refusal,
+    ReplyHandle,
+};
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    message::{self, Reading},
+    streams::{self, Streams},
+};
+use crate::{answer::Answer, crypto::Crypto, disarm_mentions};
+
+const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// What is needed to answer a message.
+#[derive(Serialize, Deserialize)]
+struct Handle {
+    /// The message's own id, so that a redelivery joins the same stream.
+    stream_id: String,
+    stream_ends_at: Timestamp,
+    response_url: Option<String>,
+}
+
+fn handle_for(body: &Value) -> ReplyHandle {
+    let handle = Handle {
+        stream_id: body["msgid"].as_str().unwrap_or_default().to_owned(),
+        stream_ends_at: Timestamp::now() + streams::LIFETIME - Duration::from_secs(30),
+        response_url: body["response_url"].as_str().map(str::to_owned),
+    };
+    ReplyHandle::new(handle).expiring(RESPONSE_URL_LIFETIME)
+}
+
+pub struct WebhookRobot {
+    crypto: Crypto,
+    name: Option<String>,
+    http: reqwest::Client,
+    streams: Streams,
+}
+
+impl WebhookRobot {
+    pub fn new(crypto: Crypto, name: Option<String>, http: reqwest::Client) -> Self {
+        Self { crypto, name, http, streams: Streams::default() }
+    }
+
+    /// The stream as it stands, as the encrypted answer to a callback.
+    fn stream_state(&self, callback: &Callback, id: &str) -> Result<Ack, Refusal> {
+        let content = self.streams.poll(id);
+        let stream =
+            json!({"id": id, "finish": content.is_some(), "content": content.unwrap_or_default()});
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|error| Fault::Passing(error.to_string()))?;
+        let plain = json!({"msgtype": "stream", "stream": stream}).to_string();
+        let encrypted = self.crypto.encrypt(&plain, random);
+        let timestamp = Timestamp::now().as_second();
+        let nonce = callback.parameter("nonce").unwrap_or_default();
+        Ok(Ack::Json(json!({
+            "msgsignature": self.crypto.sign(&timestamp.to_string(), &nonce, &encrypted),
+            "encrypt": encrypted,
+            "timestamp": timestamp,
+            "nonce": nonce,
+        })))
+    }
+}
+
+#[async_trait]
+impl Channel for WebhookRobot {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            platform: "WeCom",
+            shows: "Markdown",
+            webhook: true,
+            part_gap: Duration::ZERO,
+        }
+    }
+
+    async fn run(&self, _: &Host) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn receive(&self, host: &Host, callback: Callback) -> Result<Ack, Refusal> {
+        if callback.method == Method::GET {
+            return self.crypto.echo(&callback);
+        }
+        let body: Value = serde_json::from_slice(&callback.body).unwrap_or_default();
+        let plain = self.crypto.open(&callback, body["encrypt"].as_str())?;
+        let body: Value = serde_json::from_str(&plain).unwrap_or_default();
+        match message::read(&body, self.name.as_deref(), handle_for(&body)) {
+            Some(Reading::Poll { stream_id }) => self.stream_state(&callback, &stream_id),
+            Some(Reading::Event(Event::Message(message))) => {
+                let stream_id = message.id.to_string();
+                host.inbox.accept(vec![Event::Message(message)], None).await?;
+                self.stream_state(&callback, &stream_id)
+            }
+            Some(Reading::Event(event)) => {
+                host.inbox.accept(vec![event], None).await?;
+                Ok(Ack::Empty)
+            }
+            None => Ok(Ack::Empty),
+        }
+    }
+
+    fn address(&self, _: &str) -> Result<Chat, &'static str> {
+        Err("a WeCom robot in webhook mode can only answer, not speak first")
+    }
+
+    fn fits(&self, markdown: &str) -> bool {
+        super::fits(markdown)
+    }
+
+    async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
+        let used_up = || Fault::Rejected("WeCom takes no more answers to this message".into());
+        let Handle { stream_id, stream_ends_at, response_url } = to.handle().ok_or_else(used_up)?;
+        let mut content = disarm_mentions(part.markdown);
+        if part.index == 0
+            && Timestamp::now() < stream_ends_at
+            && self.streams.offer(&stream_id, &content).await
+        {
+            return Ok(());
+        }
+        let unused = part.index < 2 && !self.streams.has_responded(&stream_id);
+        let response_url = response_url.filter(|_| unused).ok_or_else(used_up)?;
+        content.extend(part.if_cut_short.map(|line| format!("\n\n{line}")));
+        let body = json!({"msgtype": "markdown", "markdown": {"content": content}});
+        Answer::to(self.http.post(response_url).json(&body)).await?.success()?;
+        self.streams.note_response(&stream_id);
+        Ok(())
+    }
+
+    async fn dismiss(&self, to: &Destination) {
+        if let Some(Handle { stream_id, .. }) = to.handle() {
+            self.streams.close(&stream_id);
+        }
+    }
+}
