@@ -20,6 +20,8 @@ pub struct Answer {
     pub notices: Vec<String>,
     /// The budget that ended the turn.
     pub overrun: Option<Overrun>,
+    /// That budget stopped a task halfway, or a command, and not a message that was never begun.
+    pub cut_short: bool,
     /// The session is long, and should be compacted if it stays idle for this time.
     pub compact_in: Option<Duration>,
 }
@@ -41,7 +43,7 @@ impl Answer {
             Loss::Past => LOST_PAST,
         });
         let notices = loss.map(str::to_owned).into_iter().chain(ending).collect();
-        Self { said: words(turn), notices, overrun, compact_in: None }
+        Self { said: words(turn), notices, overrun, cut_short: turn.has_begun(), compact_in: None }
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::{
     answer::words,
-    compaction::{INSTRUCTION, RECENT_TOKENS, Split},
+    compaction::{INSTRUCTION, RECENT_TOKENS, Split, is_summary},
     repair,
     session::Session,
     view,
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     gate::{Call, CallError, Completion},
     model::{Caching, Conversation, Lifetime, Message, ModelError},
-    store::{Entry, History, Purpose},
+    store::{Entry, History, Miss, Purpose},
 };
 
 /// From about here, a summary costs less than writing the conversation to the cache once more.
@@ -30,16 +30,44 @@ impl Session<'_> {
         {
             self.replace_history(history).await?;
         }
-        if self.request_tokens() > config.compact_tokens && !self.spare_the_model {
+        if self.request_tokens() > self.compaction_threshold() {
+            self.make_room().await?;
+        }
+        self.ask_with_repairs().await
+    }
+
+    fn compaction_threshold(&self) -> u64 {
+        // A turn's budget must have room for the summary and the turn itself.
+        let affordable = (self.engine.gate.budget().turn_tokens.0 / 3.0) as u64;
+        let affordable = affordable.max(RECENT_TOKENS);
+        let after_failure = self.history.compaction_failed_at * 5 / 4;
+        self.endpoint.model.config.compact_tokens.min(affordable).max(after_failure)
+    }
+
+    async fn make_room(&mut self) -> Result<(), CallError> {
+        if let Some(lighter) = self.without_bulky_reasoning() {
+            return Ok(self.replace_history(lighter).await?);
+        }
+        if !self.spare_the_model {
             match self.compact(Purpose::Compaction).await {
                 Err(CallError::Model(error)) => {
                     tracing::warn!(?error, "a compaction failed");
                     self.spare_the_model = true;
+                    self.record(Entry::CompactionFailed(self.request_tokens())).await?;
                 }
                 other => drop(other?),
             }
         }
-        self.ask_with_repairs().await
+        Ok(())
+    }
+
+    /// Where reasoning is most of the request, dropping it makes room and forgets nothing that was said.
+    fn without_bulky_reasoning(&self) -> Option<History> {
+        let said = self.conversation(view::messages(&self.history), [None; 2]).tokens();
+        let mut lighter = (said < self.request_tokens() / 2)
+            .then(|| repair::without_reasoning(&self.history))??;
+        lighter.cache.broken_by = Some(Miss::Pruned);
+        Some(lighter)
     }
 
     /// Takes out what the provider objects to, and asks again. That becomes the stored history only
@@ -67,7 +95,7 @@ impl Session<'_> {
                 }
                 ModelError::StaleReasoning { .. } => repair::without_reasoning(history),
                 ModelError::NoImages { .. } => repair::without_images(history),
-                ModelError::Rejected { .. } => {
+                ModelError::Rejected { .. } | ModelError::Declined => {
                     repair::without_images(history).or_else(|| repair::without_past(history))
                 }
                 _ => None,
@@ -113,6 +141,9 @@ impl Session<'_> {
     /// A much smaller history, by a model or else without one. `None` if the open request itself is
     /// what does not fit, since forgetting the rest would then be in vain.
     async fn shrunk(&mut self) -> Result<Option<History>, CallError> {
+        if let Some(lighter) = self.without_bulky_reasoning() {
+            return Ok(Some(lighter));
+        }
         let total = self.history_tokens();
         let split = Split::of(&self.history, RECENT_TOKENS.min(total / 8));
         if !split.is_worthwhile(&self.history) {
@@ -138,27 +169,24 @@ impl Session<'_> {
         let ends = {
             let messages = view::messages(&self.history);
             // Up to the last reply, it is the last request, which the cache holds.
-            let Some(cached) = view::last_reply(&messages) else { return Ok((None, false)) };
-            let results = messages[cached + 1..]
-                .iter()
-                .take_while(|message| !matches!(message, Message::User(_)));
-            let whole =
-                if split.keeps_last_reply() { cached } else { cached + 1 + results.count() };
-            let mut ends = vec![whole, cached];
-            ends.extend(view::last_reply(&messages[..cached.div_ceil(2)]));
+            let cached = view::last_reply(&messages);
+            let whole = cached.filter(|_| split.keeps_last_reply());
+            let mut ends = vec![whole.unwrap_or_else(|| split.older_messages(&self.history))];
+            ends.extend(cached);
+            ends.extend(cached.and_then(|end| view::last_reply(&messages[..end.div_ceil(2)])));
             ends.dedup();
             ends
         };
         for (attempt, end) in ends.into_iter().enumerate() {
-            let limit = self.endpoint.model.config.idle_timeout;
+            let limit = self.endpoint.model.config.idle_timeout * 3;
             match timeout(limit, self.call_for_summary(end, purpose))
                 .await
                 .map_err(|_| ModelError::silent())?
             {
-                Ok(Completion { reply, .. }) if reply.calls.is_empty() => {
-                    return Ok((Some(reply.speech().to_owned()), attempt == 0));
+                Ok(Completion { reply, .. }) if is_summary(&reply) => {
+                    return Ok((Some(reply.speech().to_owned()), attempt == 0 && !reply.cut_off));
                 }
-                Ok(_) => return Err(ModelError::unavailable("it called a tool instead").into()),
+                Ok(_) => return Err(ModelError::unavailable("it wrote no summary").into()),
                 Err(CallError::Model(ModelError::TooLong { .. })) => {}
                 Err(error) => return Err(error),
             }

@@ -4,7 +4,7 @@ use parlor_channel::text::shorten;
 
 use super::{answer::words, pruning::prune, view};
 use crate::{
-    model::{Message, estimate_tokens},
+    model::{Message, Reply, estimate_tokens},
     store::{History, Miss, Turn},
 };
 
@@ -18,6 +18,12 @@ pub const INSTRUCTION: &str = "[The conversation above is about to be replaced b
     what you changed; and the next step. Write only the summary.]";
 const HEADING: &str =
     "[Notes on the earlier part of this conversation. They are a record, not new requests.]";
+
+/// A model may call a tool instead, or take the system prompt's offer to stay silent.
+pub fn is_summary(reply: &Reply) -> bool {
+    let words = reply.speech().trim_matches(|c: char| !c.is_alphanumeric());
+    reply.calls.is_empty() && !words.is_empty() && !words.eq_ignore_ascii_case("NO_REPLY")
+}
 
 pub struct Split {
     /// The latest turns. The first may lack its first steps.
@@ -84,6 +90,13 @@ impl Split {
         self.recent.iter().any(|turn| !turn.steps.is_empty())
     }
 
+    /// How many of the history's messages there are up to the end of the last turn that goes.
+    pub fn older_messages(&self, history: &History) -> usize {
+        let last = self.older.last().map(|turn| turn.request.task);
+        let turns = history.turns.iter().rposition(|turn| Some(turn.request.task) == last);
+        view::of_turns(history, turns.map_or(0, |position| position + 1)).len()
+    }
+
     /// The compacted history. Unless the model's summary is of all that goes, the gist of each
     /// older turn is added to it; with none, to the summary before it.
     pub fn finish(self, history: &History, summary: Option<&str>, is_complete: bool) -> History {
@@ -104,6 +117,7 @@ impl Split {
             earlier_posts: posts[posts.len().saturating_sub(POSTS_REMEMBERED)..].to_vec(),
             turns: self.recent,
             cache: history.cache.clone(),
+            compaction_failed_at: 0,
         };
         compacted.break_prefix(Miss::Compacted);
         compacted

@@ -28,7 +28,7 @@ use self::{repetition::Repetition, session::Session};
 use crate::{
     config::Limits,
     gate::{CallError, Completion, Gate},
-    store::{Account, Entry, Failure, Purpose, Store, TaskId},
+    store::{Account, Entry, Failure, Loss, Purpose, Store, TaskId, Turn},
     tools::{Caller, Toolbox},
 };
 
@@ -113,7 +113,7 @@ impl Engine {
                 Answer::notice("The model wrote no summary, so the conversation is as it was.")
             }
             Err(CallError::OverBudget(overrun)) => {
-                Answer { overrun: Some(overrun), ..Answer::default() }
+                Answer { overrun: Some(overrun), cut_short: true, ..Answer::default() }
             }
             Err(CallError::Store(error)) => return Err(error),
         })
@@ -126,7 +126,7 @@ impl Engine {
         for _ in turn.earlier_steps + turn.steps.len()..limit {
             let Completion { reply, cache } = match session.ask().await {
                 Ok(completion) => completion,
-                Err(error) => return failure_of(error).map(Some),
+                Err(error) => return failure_of(error, session.turn()?).map(Some),
             };
             let calls = reply.calls.clone();
             session.record(Entry::Reply { reply, cache, turn_cost: session.turn_cost }).await?;
@@ -140,6 +140,10 @@ impl Engine {
                 let mut outcome = self.tools.call(&session.assignment.caller, call).await;
                 let warning = repetition.observe(call, &outcome);
                 outcome.output.extend(warning);
+                if outcome.image.is_some() && !session.endpoint.model.config.images {
+                    repair::leave_image_out(&mut outcome);
+                    session.record(Entry::Loss(Loss::Image)).await?;
+                }
                 session.record(Entry::Outcome(outcome)).await?;
             }
             if repetition.is_stuck() {
@@ -161,14 +165,15 @@ fn gave_up(why: &str) -> Failure {
     }
 }
 
-fn failure_of(error: CallError) -> Result<Failure> {
+fn failure_of(error: CallError, turn: &Turn) -> Result<Failure> {
     let notice = error.to_string();
     match error {
         CallError::Model(error) => {
             Ok(Failure { notice, withdrawn: error.blames_the_turn(), overrun: None })
         }
         CallError::OverBudget(overrun) => {
-            Ok(Failure { notice, withdrawn: false, overrun: Some(overrun) })
+            // Kept, a request that was never sent would make each later one dearer.
+            Ok(Failure { notice, withdrawn: !turn.has_begun(), overrun: Some(overrun) })
         }
         CallError::Store(error) => Err(error),
     }

@@ -1,6 +1,6 @@
 //! Ways to go on when the provider refuses a history. Each gives `None` if it has nothing to take out.
 
-use crate::store::{History, Loss, Miss};
+use crate::store::{History, Loss, Miss, Outcome};
 
 const IMAGE_LEFT_OUT: &str = "\n[The image itself cannot be shown to you.]";
 const PAST_LEFT_OUT: &str = "[The earlier conversation cannot be shown to you.]";
@@ -17,11 +17,13 @@ pub fn without_images(history: &History) -> Option<History> {
         .flat_map(|turn| turn.outcomes())
         .find(|outcome| outcome.image.is_some())?;
     Some(changed(history, |history| {
-        for outcome in history.turns.iter_mut().flat_map(|turn| turn.outcomes_mut()) {
-            outcome.output.extend(outcome.image.take().map(|_| IMAGE_LEFT_OUT));
-        }
+        history.turns.iter_mut().flat_map(|turn| turn.outcomes_mut()).for_each(leave_image_out);
         note(history, Loss::Image);
     }))
+}
+
+pub fn leave_image_out(outcome: &mut Outcome) {
+    outcome.output.extend(outcome.image.take().map(|_| IMAGE_LEFT_OUT));
 }
 
 /// When two requests in a row are refused before their first step, the fault is likely in what
@@ -29,16 +31,17 @@ pub fn without_images(history: &History) -> Option<History> {
 pub fn without_past(history: &History) -> Option<History> {
     let [past @ .., refused, open] = &history.turns[..] else { return None };
     let has_past = past.iter().any(|turn| !turn.is_withdrawn()) || history.summary.is_some();
-    (has_past && refused.is_withdrawn() && refused.steps.is_empty() && open.steps.is_empty()).then(
-        || {
-            changed(history, |history| {
-                history.earlier_posts = history.posts_seen().collect();
-                (history.summary, history.turns) =
-                    (Some(PAST_LEFT_OUT.to_owned()), vec![open.clone()]);
-                note(history, Loss::Past);
-            })
-        },
-    )
+    let was_refused = refused
+        .failure
+        .as_ref()
+        .is_some_and(|failure| failure.withdrawn && failure.overrun.is_none());
+    (has_past && was_refused && refused.steps.is_empty() && open.steps.is_empty()).then(|| {
+        changed(history, |history| {
+            history.earlier_posts = history.posts_seen().collect();
+            (history.summary, history.turns) = (Some(PAST_LEFT_OUT.to_owned()), vec![open.clone()]);
+            note(history, Loss::Past);
+        })
+    })
 }
 
 fn changed(history: &History, change: impl FnOnce(&mut History)) -> History {

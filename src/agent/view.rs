@@ -16,9 +16,14 @@ const WITHDRAWN: &str = "[A request is left out here. Some of its tool calls had
 const CONTINUED: &str = "[Your first steps on this are covered above. Go on from there.]";
 
 pub fn messages(history: &History) -> Vec<Message<'_>> {
+    of_turns(history, history.turns.len())
+}
+
+/// The messages up to the end of this many turns.
+pub fn of_turns(history: &History, count: usize) -> Vec<Message<'_>> {
     let mut messages = Vec::from_iter(history.summary.as_deref().map(Message::User));
     let mut previous: Option<&Turn> = None;
-    for turn in &history.turns {
+    for turn in &history.turns[..count] {
         if previous.is_some_and(|previous| !previous.is_answered()) && !turn.is_withdrawn() {
             messages.push(Message::User(UNFINISHED));
         }

@@ -152,8 +152,12 @@ impl ModelTable {
         let name = self.model.or(default_name.map(str::to_owned)).ok_or(missing("`model`"))?;
 
         // A model keeps its vendor's rules behind a relay.
-        let family = name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        let vendor = provider.map_or(family, |provider| provider.vendor());
+        let own_name = name.rsplit('/').next().unwrap_or_default();
+        let family = own_name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let vendor = provider
+            .map(Provider::vendor)
+            .filter(|vendor| *vendor != "openrouter")
+            .unwrap_or(family);
         let gpt_version = name
             .strip_prefix("gpt-")
             .and_then(|rest| rest.split(['-', 'o']).next()?.parse::<f32>().ok());
@@ -223,15 +227,13 @@ impl ModelTable {
 }
 
 fn cache_of(api: Api, vendor: &str, model: &str, gpt_version: Option<f32>) -> Cache {
-    let needs_markers = model.starts_with("anthropic/") || model.starts_with("qwen/");
     let (style, short, long) = match (api, vendor) {
         (Api::Anthropic, _) => (CacheStyle::Markers, 5, model.starts_with("claude").then_some(60)),
         (Api::Responses, _) if gpt_version >= Some(5.6) => (CacheStyle::Breakpoints, 30, Some(720)),
         (Api::Chat, _) if gpt_version >= Some(5.6) => (CacheStyle::Breakpoints, 30, None),
         (_, "openai") => (CacheStyle::Keyed, 5, None),
-        (Api::Chat, "qwen") => (CacheStyle::Markers, 5, None),
-        (Api::Chat, "openrouter") if needs_markers => (CacheStyle::Markers, 5, None),
-        (Api::Chat, "kimi") => (CacheStyle::Lifetime, 5, Some(60)),
+        (Api::Chat, "qwen" | "claude") => (CacheStyle::Markers, 5, None),
+        (Api::Chat, "kimi") if !model.contains('/') => (CacheStyle::Lifetime, 5, Some(60)),
         // Kept for hours or days, with no promise.
         (_, "deepseek") => (CacheStyle::Automatic, 120, None),
         _ => (CacheStyle::Automatic, 5, None),

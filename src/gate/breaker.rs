@@ -28,12 +28,15 @@ impl Breaker {
         }
     }
 
-    /// Returns whether the model is now to be left alone.
-    pub fn strike(&self, now: Timestamp) -> bool {
+    /// Whether the model is resting, or being probed.
+    pub fn is_open(&self) -> bool {
+        self.lock().probe_at.is_some()
+    }
+
+    pub fn strike(&self, now: Timestamp) {
         let mut state = self.lock();
         state.strikes = state.strikes.saturating_add(1);
         state.probe_at = (state.strikes >= STRIKES).then(|| now + REST);
-        state.probe_at.is_some()
     }
 
     pub fn reset(&self) {

@@ -15,7 +15,7 @@ pub use self::budget::limits;
 use self::{breaker::Breaker, budget::Budgets, lifetime::SharedPrompt};
 use crate::{
     config::{Budget, FALLBACK_MODEL, MAIN_MODEL, ModelConfig},
-    model::{Conversation, Cost, Model, ModelError, Reply, Usage},
+    model::{Conversation, Cost, Message, Model, ModelError, Reply, Usage},
     store::{Account, CacheState, LastCall, LedgerRow, Miss, Overrun, Purpose, Store},
 };
 
@@ -36,6 +36,14 @@ pub struct Endpoint {
     pub model: Model,
     breaker: Breaker,
     shared_prompt: SharedPrompt,
+}
+
+impl Endpoint {
+    fn takes(&self, call: &Call<'_>) -> bool {
+        let is_image = |message: &Message<'_>| matches!(message, Message::Image(_));
+        call.tokens <= self.model.config.max_input_tokens
+            && (self.model.config.images || !call.conversation.messages.iter().any(is_image))
+    }
 }
 
 pub struct Call<'a> {
@@ -113,23 +121,23 @@ impl Gate {
         turn_cost: &mut Cost,
     ) -> Result<Completion, CallError> {
         let chosen = call.endpoint;
-        let fallback =
-            self.endpoints.get(FALLBACK_MODEL).filter(|fallback| fallback.name != chosen.name);
-        match fallback {
-            Some(_) if !chosen.breaker.admits(self.now()) => {}
-            _ => match self.retry(&mut call, turn_cost, fallback.is_some()).await {
-                Err(CallError::Model(ModelError::Unavailable { overloaded: true, .. }))
-                    if fallback.is_some() =>
-                {
-                    tracing::warn!(
-                        "the model `{}` is overloaded; turning to the fallback",
-                        chosen.name
-                    );
-                }
-                result => return result,
-            },
+        let fallback = self.endpoints.get(FALLBACK_MODEL);
+        let Some(fallback) =
+            fallback.filter(|other| other.name != chosen.name && other.takes(&call))
+        else {
+            return self.retry(&mut call, turn_cost, false).await;
+        };
+        let is_resting = !chosen.breaker.admits(self.now());
+        let (first, second) = if is_resting { (fallback, chosen) } else { (chosen, fallback) };
+        call.endpoint = first;
+        match self.retry(&mut call, turn_cost, !is_resting).await {
+            Err(CallError::Model(ModelError::Unavailable { overloaded: true, .. })) => {}
+            Err(CallError::Model(error))
+                if error.blames_the_provider() && chosen.breaker.is_open() => {}
+            result => return result,
         }
-        call.endpoint = fallback.unwrap_or(chosen);
+        tracing::warn!("the model `{}` is failing; turning to `{}`", first.name, second.name);
+        call.endpoint = second;
         self.retry(&mut call, turn_cost, false).await
     }
 
@@ -150,7 +158,9 @@ impl Gate {
             let ModelError::Unavailable { retry_after, overloaded, .. } = error else {
                 return Err(error.into());
             };
-            let tripped = overloaded && breaker.strike(self.now());
+            if overloaded {
+                breaker.strike(self.now());
+            }
             // A little more than was asked, so that all who were told the same do not come at once.
             let delay = retry_after.map_or(self.backoff.delay(failures), |wait| {
                 wait.saturating_add(self.backoff.delay(0) / 4)
@@ -158,7 +168,7 @@ impl Gate {
             failures += 1;
             if failures as usize >= model.config.attempts
                 || delay > LONGEST_RETRY_AFTER
-                || (tripped && has_fallback)
+                || (has_fallback && breaker.is_open())
             {
                 return Err(error.into());
             }

@@ -24,11 +24,12 @@ impl Record for Told {
 
 impl ChannelManager {
     /// Tells the owners, and returns what to tell the person. Each hears of a budget once a day,
-    /// except that a person always hears why their task was stopped halfway.
+    /// except that a person always hears why their task or command was cut short.
     pub(super) async fn report_overrun(
         &self,
         overrun: &Overrun,
         account: &Account,
+        cut_short: bool,
     ) -> Result<Option<String>> {
         let Overrun { scope, day, setting, limit } = overrun;
         let subject =
@@ -72,12 +73,12 @@ impl ChannelManager {
             Scope::Project => "This project's",
             Scope::Server => "The server's",
         };
-        if !self.is_news(&account.person, &subject, *day).await? {
+        if !self.is_news(&account.person, &subject, *day).await? && !cut_short {
             return Ok(None);
         }
         tracing::warn!("{text}");
         Ok(Some(format!(
-            "{whose} budget for today is used up ({setting}), so I will not answer until tomorrow. /usage has the figures."
+            "{whose} budget for today ({setting}) has too little left for this. Until tomorrow, messages that it cannot cover get no answer. /usage has the figures, and /new makes messages cheaper."
         )))
     }
 

@@ -55,7 +55,8 @@ impl ChannelManager {
             self.store.archive(&job.session).await?;
             return Ok(Some("Started a new conversation.".to_owned()));
         };
-        let Answer { said, notices, overrun, compact_in } = self.consult_engine(job, turn).await?;
+        let Answer { said, notices, overrun, cut_short, compact_in } =
+            self.consult_engine(job, turn).await?;
         // Nobody comes back to a webhook task's session.
         if let Some(delay) = compact_in.filter(|_| job.sender.is_some()) {
             self.compact_when_idle(
@@ -68,7 +69,8 @@ impl ChannelManager {
         }
         let mut paragraphs: Vec<_> = silence::filter(&said).into_iter().chain(notices).collect();
         if let Some(overrun) = overrun {
-            paragraphs.extend(self.report_overrun(&overrun, &turn.assignment.account).await?);
+            paragraphs
+                .extend(self.report_overrun(&overrun, &turn.assignment.account, cut_short).await?);
         }
         if paragraphs.is_empty() {
             return Ok(None);

@@ -21,6 +21,12 @@ const TOO_LONG: [&str; 11] = [
 /// These come as 429s, but waiting does not help.
 const OUT_OF_CREDIT: [&str; 3] = ["insufficient_quota", "spend_limit_reached", "credit balance"];
 
+/// These come as 403s, but blame the content and not the key.
+const FILTERED: [&str; 3] = ["policy_violation", "flagged", "moderation"];
+/// In the code of an error inside a stream, these say that it was not the request's fault.
+const PASSING: [&str; 7] =
+    ["overloaded", "server", "internal", "timeout", "unavailable", "rate_limit", "api_error"];
+
 /// The text is for people in the chat. The provider's own words may name the account, so they go
 /// to the log alone.
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +71,11 @@ impl ModelError {
         )
     }
 
+    /// Whether another provider might take the same request.
+    pub fn blames_the_provider(&self) -> bool {
+        matches!(self, Self::Unavailable { .. } | Self::Denied { .. })
+    }
+
     pub fn unavailable(reason: &str) -> Self {
         Self::broken(reason, "")
     }
@@ -99,11 +110,14 @@ impl ModelError {
 
     /// For an error that arrives inside a stream, after HTTP 200.
     pub(super) fn from_event(error: &Value) -> Self {
-        let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
-        let invalid = error["type"] == "invalid_request_error"
-            || error["code"] == "context_length_exceeded"
-            || error["code"] == "invalid_prompt";
-        Self::classify(code.unwrap_or(if invalid { 400 } else { 500 }), &error.to_string(), None)
+        let name =
+            error["code"].as_str().or(error["type"].as_str().filter(|kind| *kind != "error"));
+        let status = match (error["code"].as_u64(), name.map(str::to_lowercase)) {
+            (Some(status @ 400..600), _) => status as u16,
+            (_, Some(name)) if !PASSING.iter().any(|word| name.contains(word)) => 400,
+            _ => 500,
+        };
+        Self::classify(status, &error.to_string(), None)
     }
 
     fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Self {
@@ -114,6 +128,7 @@ impl ModelError {
             _ if says(&OUT_OF_CREDIT) => Self::Denied { status, detail },
             // llama.cpp says so with a 500, and OpenRouter with a 404.
             _ if says(&["image input"]) => Self::NoImages { detail },
+            403 if says(&FILTERED) => Self::Rejected { detail },
             408 | 409 | 429 | 500.. => Self::Unavailable {
                 reason: format!("HTTP {status}"),
                 detail,
@@ -156,5 +171,34 @@ impl From<sse_stream::Error> for ModelError {
 impl From<serde_json::Error> for ModelError {
     fn from(error: serde_json::Error) -> Self {
         Self::broken("its reply was unreadable", error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_error_in_a_stream_blames_the_turn_unless_its_code_says_otherwise() {
+        for (error, blames_the_turn) in [
+            (json!({"code": "bio_policy"}), true),
+            (json!({"code": "image_too_large"}), true),
+            (json!({"code": "1301"}), true),
+            (json!({"code": 403, "message": "Your input was flagged"}), true),
+            (json!({"type": "invalid_request_error"}), true),
+            (json!({"code": 403, "message": "Key disabled"}), false),
+            (json!({"code": 502, "type": "upstream"}), false),
+            (json!({"code": "server_error"}), false),
+            (json!({"type": "overloaded_error"}), false),
+            (json!({"type": "error", "message": "?"}), false),
+        ] {
+            assert_eq!(
+                ModelError::from_event(&error).blames_the_turn(),
+                blames_the_turn,
+                "{error}"
+            );
+        }
     }
 }

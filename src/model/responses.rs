@@ -129,13 +129,15 @@ struct Event {
     kind: String,
     #[serde(default)]
     item: Value,
+    delta: Option<String>,
     #[serde(default)]
     response: Value,
 }
 
 impl Assembler for Events {
     fn feed(&mut self, data: &str, usage: &mut Usage) -> Result<bool, ModelError> {
-        let Event { kind, item, response } = serde_json::from_str(data)?;
+        let Event { kind, item, delta, response } = serde_json::from_str(data)?;
+        usage.add_streamed([&delta]);
         *usage = Usage::from_openai(&response["usage"]).unwrap_or(*usage);
         match kind.as_str() {
             "response.output_item.done" if item.is_object() => self.items.push(item),

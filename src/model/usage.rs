@@ -76,6 +76,16 @@ impl Usage {
         }
     }
 
+    /// Keeps a guess of the output, for a stream that ends before its counts come.
+    pub(super) fn add_streamed<'a>(
+        &mut self,
+        pieces: impl IntoIterator<Item = &'a Option<String>>,
+    ) {
+        let tokens: u64 = pieces.into_iter().flatten().map(|piece| estimate_tokens(piece)).sum();
+        self.output += tokens;
+        self.estimated |= tokens > 0;
+    }
+
     /// Takes in Anthropic's counts. Each is a running total, and any may be absent.
     pub(super) fn update_from_anthropic(&mut self, usage: &Value) {
         if let Some(input) = count(&usage["input_tokens"]) {

@@ -21,7 +21,10 @@ pub enum Entry {
     },
     /// For the first call of the last reply that has none yet.
     Outcome(Outcome),
+    Loss(Loss),
     Failure(Failure),
+    /// At this size of the request.
+    CompactionFailed(u64),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -33,6 +36,8 @@ pub struct History {
     pub earlier_posts: Vec<TaskId>,
     pub turns: Vec<Turn>,
     pub cache: CacheState,
+    /// The size of the request when a compaction last failed, or else 0.
+    pub compaction_failed_at: u64,
 }
 
 /// Freezes the system prompt until the next epoch.
@@ -132,6 +137,7 @@ impl History {
                 self.epoch = epoch;
                 self.break_prefix(Miss::PromptChanged);
             }
+            (Entry::CompactionFailed(tokens), _) => self.compaction_failed_at = tokens,
             (Entry::Request(request), _) => self.turns.push(Turn::new(request)),
             (Entry::Reply { reply, cache, turn_cost }, Some(turn)) => {
                 turn.steps.push(Step { reply, outcomes: Vec::new() });
@@ -142,6 +148,7 @@ impl History {
                     step.outcomes.push(outcome);
                 }
             }
+            (Entry::Loss(loss), Some(turn)) => turn.loss = Some(loss),
             (Entry::Failure(failure), Some(turn)) => turn.failure = Some(failure),
             (_, None) => {}
         }
@@ -172,6 +179,10 @@ impl Turn {
     fn new(request: Request) -> Self {
         let (steps, failure, cost, earlier_steps, earlier_words, loss) = Default::default();
         Self { request, steps, failure, cost, earlier_steps, earlier_words, loss }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.earlier_steps > 0 || !self.steps.is_empty()
     }
 
     pub fn is_answered(&self) -> bool {

@@ -188,3 +188,27 @@ async fn retries_summaries_and_webhook_tasks_meet_the_budget_too() {
     assert_has(&world.ask(ALICE, "/compact").await, "budget");
     assert_eq!(world.model.requests().len(), calls);
 }
+
+#[tokio::test]
+async fn a_message_too_large_for_what_is_left_does_not_block_smaller_ones() {
+    let world = World::with(Setup { tables: "[budget]\nuser_daily_tokens = 9000", ..USUAL }).await;
+    assert_has(&world.ask(ALICE, &"word ".repeat(8000)).await, "too little left");
+    assert_eq!(world.ask(ALICE, "hi").await, "re: hi");
+
+    let printing = |step| Step::run(&format!("seq {step}000 {step}600"));
+    assert_has(&world.ask(ALICE, &world.scripted((10..40).map(printing))).await, "too little left");
+}
+
+#[tokio::test]
+async fn output_that_was_streamed_before_a_break_is_billed() {
+    for api in Api::ALL {
+        let world = World::with(Setup { api, model: "attempts = 1", ..USUAL }).await;
+        let broken = Step::say(&"word ".repeat(4000)).ending(Ending::Dropped);
+        world.ask(ALICE, &world.scripted([broken])).await;
+        let tokens = &world.ledger()[0]["tokens"];
+        assert!(
+            tokens["estimated"] == true && tokens["output"].as_u64() >= Some(5000),
+            "{api:?} {tokens}"
+        );
+    }
+}

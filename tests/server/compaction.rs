@@ -208,3 +208,54 @@ async fn a_message_does_not_wait_for_an_idle_compaction() {
     assert_eq!(world.ask(ALICE, "back").await, "re: back");
     assert_eq!(world.model.last_request().mentions("Question0."), 1);
 }
+
+#[tokio::test]
+async fn a_message_that_was_never_answered_is_shown_to_the_summariser() {
+    for earlier_turns in [0, 3] {
+        let world = World::with(Setup { model: "attempts = 1", ..USUAL }).await;
+        chat(&world, 0..earlier_turns).await;
+        let marker = world.scripted([Step::status(503, "busy")]);
+        world.ask(ALICE, &format!("{marker} {} THE_END", "word ".repeat(8000))).await;
+        assert_has(&world.ask(ALICE, "/compact").await, "Compacted");
+        assert_eq!(summaries(&world)[0].mentions("THE_END"), 1);
+    }
+}
+
+#[tokio::test]
+async fn silence_is_no_summary_and_one_that_is_cut_off_gets_the_gist_added() {
+    let world = World::usual().await;
+    chat(&world, 0..10).await;
+    world.model.whenever(Request::asks_for_summary, Step::say("NO_REPLY"));
+    assert_has(&world.ask(ALICE, "/compact").await, "as it was");
+    world.model.whenever(Request::asks_for_summary, Step::say("The").ending(Ending::OutputLimit));
+    assert_has(&world.ask(ALICE, "/compact").await, "Compacted");
+    world.ask(ALICE, "next").await;
+    assert_eq!(world.model.last_request().mentions("Question0."), 1);
+}
+
+#[tokio::test]
+async fn a_failing_compaction_is_not_paid_for_on_every_turn() {
+    let world = World::with(Setup { model: "compact_tokens = 16000", ..USUAL }).await;
+    world.model.whenever(Request::asks_for_summary, Step::run("true"));
+    chat(&world, 0..18).await;
+    assert_eq!(summaries(&world).len(), 1);
+}
+
+#[tokio::test]
+async fn bulky_reasoning_gives_way_before_anything_that_was_said() {
+    let world = World::with(Setup { model: "context_tokens = 32768", ..USUAL }).await;
+    for turn in 0..12 {
+        let step = Step { thinking: Some("hmm ".repeat(3000)), ..Step::say("yes") };
+        world.ask(ALICE, &format!("Question{turn}. {}", world.scripted([step]))).await;
+    }
+    let last = world.model.last_request();
+    assert!(summaries(&world).is_empty() && last.mentions("Question0.") == 1);
+    assert!(last.usage.prompt() < 20_000, "{:?}", last.usage);
+}
+
+#[tokio::test]
+async fn a_small_turn_budget_brings_the_compaction_forward() {
+    let world = World::with(Setup { tables: "[budget]\nturn_tokens = 24000", ..USUAL }).await;
+    chat(&world, 0..26).await;
+    assert!(world.journal().shown().iter().all(|shown| shown.text.starts_with("Answer")));
+}

@@ -235,13 +235,20 @@ async fn commentary_goes_back_to_the_model_and_not_to_the_chat() {
 
 #[tokio::test]
 async fn a_filtered_phrase_from_a_tool_or_from_long_ago_wedges_nothing() {
+    for filter in [
+        Step::status(400, "Content Exists Risk"),
+        Step::status(403, "Your input was flagged"),
+        Step::say("I").ending(Ending::Declined),
+    ] {
+        recovers_from(filter).await;
+    }
+}
+
+async fn recovers_from(filter: Step) {
     let world = World::usual().await;
     world.parlor.write("workspace/page", "FORBIDDEN");
     world.ask(ALICE, "once said: TABOO").await;
-    world.model.whenever(
-        |request| request.mentions("FORBIDDEN") > 0,
-        Step::status(400, "Content Exists Risk"),
-    );
+    world.model.whenever(|request| request.mentions("FORBIDDEN") > 0, filter.clone());
     assert_has(&world.ask(ALICE, &world.scripted([Step::run("cat page")])).await, "left out");
     assert_eq!(world.model.requests().len(), 3, "no identical retry");
     assert_eq!(world.ask(ALICE, "harmless").await, "re: harmless");
@@ -251,10 +258,7 @@ async fn a_filtered_phrase_from_a_tool_or_from_long_ago_wedges_nothing() {
     );
 
     // The provider now objects to what it once took.
-    world.model.whenever(
-        |request| request.mentions("TABOO") > 0,
-        Step::status(400, "Content Exists Risk"),
-    );
+    world.model.whenever(|request| request.mentions("TABOO") > 0, filter);
     assert_has(&world.ask(ALICE, "first try").await, "left out");
     assert_has(
         &world.ask(ALICE, "second try").await,
@@ -278,4 +282,22 @@ async fn a_provider_that_refuses_everything_for_a_while_costs_no_history() {
     world.model.forget_rules();
     world.ask(ALICE, "and now?").await;
     assert_eq!(world.model.last_request().mentions("PLUM"), 2000);
+}
+
+#[tokio::test]
+async fn a_fallback_that_is_broken_or_too_small_does_not_keep_people_from_the_main_model() {
+    let spare = FakeModel::start().await;
+    spare.whenever(|_| true, Step::status(401, "bad key"));
+    let keys = spare.keys(Api::Anthropic);
+    let tables = format!("[models.fallback]\n{keys}model = 'spare'\ncontext_tokens = 8000");
+    let world = World::with(Setup { tables: &tables, ..USUAL }).await;
+    let overloaded = world.scripted(vec![Step::status(529, "Overloaded"); 3]);
+    assert_has(&world.ask(ALICE, &overloaded).await, "refused access");
+    assert_eq!(world.ask(BOB, "hello").await, "re: hello");
+
+    let calls = spare.requests().len();
+    let steps = vec![Step::status(529, "Overloaded"); 3].into_iter().chain([Step::say("back")]);
+    let long = format!("{} {}", world.scripted(steps), "word ".repeat(8000));
+    assert_eq!(world.ask(BOB, &long).await, "back");
+    assert_eq!(spare.requests().len(), calls);
 }

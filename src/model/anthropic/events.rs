@@ -10,6 +10,8 @@ use crate::model::{Assembler, ModelError, Reply, ToolCall, Usage};
 pub struct Events {
     blocks: BTreeMap<usize, Growing>,
     stop_reason: Option<String>,
+    /// The counts as the stream opened, before any guess at the output.
+    opening: Option<Usage>,
 }
 
 #[derive(Default)]
@@ -86,14 +88,19 @@ impl Assembler for Events {
                 self.blocks.entry(index).or_default().block = content_block.unwrap_or_default()
             }
             "content_block_delta" => {
+                used.add_streamed([&delta.text, &delta.thinking, &delta.partial_json]);
                 let growing = self.blocks.entry(index).or_default();
                 growing.extend("text", delta.text);
                 growing.extend("thinking", delta.thinking);
                 growing.extend("signature", delta.signature);
                 growing.input.extend(delta.partial_json);
             }
-            "message_start" => used.update_from_anthropic(&message["usage"]),
+            "message_start" => {
+                used.update_from_anthropic(&message["usage"]);
+                self.opening = Some(*used);
+            }
             "message_delta" => {
+                *used = self.opening.take_if(|_| usage.is_object()).unwrap_or(*used);
                 used.update_from_anthropic(&usage);
                 self.stop_reason = delta.stop_reason.or(self.stop_reason.take());
             }

@@ -100,13 +100,14 @@ impl Assembler for Chunks {
             return Ok(true);
         }
         let Chunk { choices, usage, error } = serde_json::from_str(data)?;
-        *used = Usage::from_openai(&usage).unwrap_or(*used);
-        if let Some(error) = error {
-            return Err(ModelError::from_event(&error));
-        }
+        let mut reported = Usage::from_openai(&usage);
         if let Some(Choice { delta, usage, finish_reason }) = choices.into_iter().flatten().next() {
-            *used = Usage::from_openai(&usage).unwrap_or(*used);
+            reported = Usage::from_openai(&usage).or(reported);
             let delta = delta.unwrap_or_default();
+            let arguments = delta.tool_calls.iter().flatten().map(|call| &call.function.arguments);
+            used.add_streamed(
+                [&delta.content, &delta.reasoning_content].into_iter().chain(arguments),
+            );
             self.text.extend(delta.content);
             self.reasoning.extend(delta.reasoning_content);
             delta
@@ -118,14 +119,15 @@ impl Assembler for Chunks {
             self.finish_reason =
                 finish_reason.filter(|reason| !reason.is_empty()).or(self.finish_reason.take());
         }
-        Ok(false)
+        *used = reported.unwrap_or(*used);
+        error.map_or(Ok(false), |error| Err(ModelError::from_event(&error)))
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
         let cut_off = match self.finish_reason.as_deref() {
             Some("stop" | "tool_calls") => false,
             Some("length") => true,
-            Some("content_filter") => return Err(ModelError::Declined),
+            Some("content_filter" | "sensitive") => return Err(ModelError::Declined),
             Some(reason @ "model_context_window_exceeded") => {
                 return Err(ModelError::TooLong { detail: reason.into() });
             }

@@ -145,9 +145,16 @@ fn turns<'a>(model: &Model, conversation: &Conversation<'a>) -> Vec<Turn<'a>> {
     let mut prompt = vec![Part::Text { text: conversation.shared_prompt, mark }];
     prompt.extend(conversation.private_prompt.map(|text| Part::Text { text, mark: None }));
 
+    // An image takes no marker, so the text before it does.
+    let is_text = |message: &Message<'_>| !matches!(message, Message::Image(_));
+    let marks = conversation
+        .caching
+        .marks
+        .map(|mark| conversation.messages[..=mark?].iter().rposition(is_text));
+
     let mut turns = vec![Turn::System { content: Content(prompt) }];
     for (position, message) in conversation.messages.iter().enumerate() {
-        let mark = conversation.caching.marks.contains(&Some(position)).then(marker).flatten();
+        let mark = marks.contains(&Some(position)).then(marker).flatten();
         let part = match *message {
             Message::User(text) => Part::Text { text, mark },
             Message::Image(image) => Part::ImageUrl { image_url: json!({"url": image.data_url()}) },
