@@ -8,6 +8,7 @@ mod cli;
 mod config;
 mod gate;
 mod ids;
+mod language;
 mod level;
 mod manager;
 mod model;

@@ -3,14 +3,10 @@
 use std::time::Duration;
 
 use crate::{
+    language::{Language, say},
     model::Reply,
-    store::{Loss, Overrun, Turn},
+    store::{Loss, Overrun, Pause, Turn},
 };
-
-const CUT_OFF: &str = "The answer reached the model's output limit. Ask me to continue.";
-const LOST_IMAGE: &str = "This model could not be shown an image, so it answered without it.";
-const LOST_PAST: &str =
-    "The model's provider keeps rejecting this conversation, so I have started afresh.";
 
 #[derive(Default)]
 pub struct Answer {
@@ -22,28 +18,53 @@ pub struct Answer {
     pub overrun: Option<Overrun>,
     /// That budget stopped a task halfway, or a command, and not a message that was never begun.
     pub cut_short: bool,
+    pub pause: Option<Pause>,
     /// The session is long, and should be compacted if it stays idle for this time.
     pub compact_in: Option<Duration>,
 }
 
 impl Answer {
-    pub fn notice(notice: &str) -> Self {
-        Self { notices: vec![notice.to_owned()], ..Self::default() }
+    pub fn notice(notice: String) -> Self {
+        Self { notices: vec![notice], ..Self::default() }
     }
 
-    pub(super) fn of(turn: &Turn) -> Self {
+    pub(super) fn of(turn: &Turn, language: Language) -> Self {
         let cut_off = turn.steps.last().is_some_and(|step| step.reply.cut_off);
         let (ending, overrun) = match turn.failure.clone() {
             Some(failure) if failure.overrun.is_some() => (None, failure.overrun),
             Some(failure) => (Some(failure.notice), None),
-            None => (cut_off.then(|| CUT_OFF.to_owned()), None),
+            None => (
+                cut_off.then(|| {
+                    say!(
+                        language,
+                        "The answer reached the model's output limit. Ask me to continue.",
+                        "回答达到了模型的输出上限，可以让我继续。"
+                    )
+                }),
+                None,
+            ),
         };
         let loss = turn.loss.map(|loss| match loss {
-            Loss::Image => LOST_IMAGE,
-            Loss::Past => LOST_PAST,
+            Loss::Image => say!(
+                language,
+                "This model could not be shown an image, so it answered without it.",
+                "这个模型看不了图片，回答时没有参考图片。"
+            ),
+            Loss::Past => say!(
+                language,
+                "The model's provider keeps rejecting this conversation, so I have started afresh.",
+                "模型服务商一直拒绝这段对话，所以我重新开始了。"
+            ),
         });
-        let notices = loss.map(str::to_owned).into_iter().chain(ending).collect();
-        Self { said: words(turn), notices, overrun, cut_short: turn.has_begun(), compact_in: None }
+        let notices = loss.into_iter().chain(ending).collect();
+        Self {
+            said: words(turn),
+            notices,
+            overrun,
+            cut_short: turn.has_begun(),
+            pause: turn.pause().cloned(),
+            compact_in: None,
+        }
     }
 }
 

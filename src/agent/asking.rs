@@ -203,6 +203,7 @@ impl Session<'_> {
             [view::last_reply(&messages), Some(messages.len())].map(|end| end?.checked_sub(1));
         let mut cost = self.turn_cost;
         let call = Call {
+            listener: &|text| self.onlooker.writing(text),
             may_be_empty,
             tokens: self.request_tokens(),
             ..self.call(messages, marks, Purpose::Turn)
@@ -246,6 +247,7 @@ impl Session<'_> {
             account: &self.assignment.account,
             purpose,
             may_be_empty: false,
+            listener: &|_| {},
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod answer;
 mod asking;
+mod assignment;
 mod compaction;
 mod prompt;
 mod pruning;
@@ -12,6 +13,7 @@ mod repair;
 mod repetition;
 mod rules;
 mod session;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -19,21 +21,21 @@ mod view;
 use std::sync::Arc;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use parlor_channel::{markdown::code, text::shorten};
 use tokio::time::timeout;
 
-pub use self::{answer::Answer, rules::RuleBook};
-use self::{repetition::Repetition, session::Session};
+use self::session::Session;
+pub use self::{
+    answer::Answer,
+    assignment::{Assignment, Onlooker, Utterance},
+    rules::RuleBook,
+};
 use crate::{
     config::Limits,
-    gate::{CallError, Completion, Gate},
-    store::{Account, Entry, Failure, Loss, Purpose, Store, TaskId, Turn},
-    tools::{Caller, Toolbox},
+    gate::{CallError, Gate},
+    language::{Language, say},
+    store::{Entry, Purpose, Store},
+    tools::Toolbox,
 };
-
-const NO_MODEL: &str =
-    "No model is configured yet. The server's start-up message says how to add one.";
 
 pub struct Engine {
     pub store: Arc<dyn Store>,
@@ -43,59 +45,60 @@ pub struct Engine {
     pub limits: Limits,
 }
 
-/// One thing to answer.
-pub struct Assignment {
-    pub task: TaskId,
-    pub at: Timestamp,
-    /// Who speaks, where that is not obvious.
-    pub speaker: Option<String>,
-    pub text: String,
-    /// Where this is happening, and what can be shown there.
-    pub setting: String,
-    /// What other tasks have recently posted there.
-    pub posts: Vec<(TaskId, String)>,
-    /// Only an owner can ever see this session.
-    pub owners_own: bool,
-    pub caller: Caller,
-    pub account: Account,
-    /// A table of `[models]`, if not the main one.
-    pub model: Option<String>,
-}
-
 impl Engine {
     /// Dropping the future stops the turn and its commands, and leaves a valid transcript.
-    pub async fn run(&self, session: &str, assignment: &Assignment) -> Result<Answer> {
-        let Some(mut session) = Session::claim(self, session, assignment).await? else {
-            return Ok(Answer::notice(NO_MODEL));
+    pub async fn run(
+        &self,
+        session: &str,
+        assignment: &Assignment,
+        utterance: &Utterance,
+        onlooker: &dyn Onlooker,
+    ) -> Result<Answer> {
+        let language = assignment.language;
+        let Some(mut session) = Session::claim(self, session, assignment, onlooker).await? else {
+            return Ok(no_model(language));
         };
         let failure = match session.history.turn_for(assignment.task) {
             Some(turn) if turn.is_over() || !session.is_latest() => None,
             Some(turn) if turn.request.project != assignment.caller.project.name => {
-                Some(gave_up("because this chat's project changed while I was restarting"))
+                Some(session.gave_up(say!(
+                    language,
+                    "because this chat's project changed while I was restarting",
+                    "重启期间，本聊天的项目变了"
+                )))
             }
             _ => {
-                session.open_turn().await?;
+                session.open_turn(utterance).await?;
                 let limit = self.limits.turn_seconds.0;
-                let out_of_time =
-                    |_| Ok(Some(gave_up(&format!("after {limit:.0?}, the limit for one task"))));
-                timeout(limit, self.take_steps(&mut session)).await.unwrap_or_else(out_of_time)?
+                match timeout(limit, session.take_steps(utterance.approved.as_ref())).await {
+                    Ok(failure) => failure?,
+                    Err(_) => Some(session.gave_up(say!(
+                        language,
+                        "after {limit:.0?}, the limit for one task",
+                        "已达到单个任务 {limit:.0?} 的时间上限"
+                    ))),
+                }
             }
         };
         if let Some(failure) = failure {
             session.record(Entry::Failure(failure)).await?;
         }
-        Ok(Answer { compact_in: session.idle_compaction_due(), ..Answer::of(session.turn()?) })
+        Ok(Answer {
+            compact_in: session.idle_compaction_due(),
+            ..Answer::of(session.turn()?, language)
+        })
     }
 
-    /// Compacts a session between its turns. The assignment's words are not used.
+    /// Compacts a session between its turns.
     pub async fn compact(
         &self,
         session: &str,
         assignment: &Assignment,
         purpose: Purpose,
     ) -> Result<Answer> {
-        let Some(mut session) = Session::claim(self, session, assignment).await? else {
-            return Ok(Answer::notice(NO_MODEL));
+        let language = assignment.language;
+        let Some(mut session) = Session::claim(self, session, assignment, &()).await? else {
+            return Ok(no_model(language));
         };
         // A timer can be late, and the call would then be no bargain.
         if purpose == Purpose::IdleCompaction && session.cache_is_lost() {
@@ -103,14 +106,24 @@ impl Engine {
         }
         let before = session.history_tokens();
         Ok(match session.compact(purpose).await {
-            Ok(true) => Answer::notice(&format!(
+            Ok(true) => Answer::notice(say!(
+                language,
                 "Compacted the conversation from about {before} tokens to {}.",
+                "对话已从约 {before} 个 token 压缩到 {} 个。",
                 session.history_tokens()
             )),
-            Ok(false) => Answer::notice("The conversation is short already."),
+            Ok(false) => Answer::notice(say!(
+                language,
+                "The conversation is short already.",
+                "对话已经很短了。"
+            )),
             Err(CallError::Model(error)) => {
                 tracing::warn!(?error, "a compaction failed");
-                Answer::notice("The model wrote no summary, so the conversation is as it was.")
+                Answer::notice(say!(
+                    language,
+                    "The model wrote no summary, so the conversation is as it was.",
+                    "模型没有写出摘要，对话保持原样。"
+                ))
             }
             Err(CallError::OverBudget(overrun)) => {
                 Answer { overrun: Some(overrun), cut_short: true, ..Answer::default() }
@@ -118,63 +131,12 @@ impl Engine {
             Err(CallError::Store(error)) => return Err(error),
         })
     }
-
-    /// Returns how the turn failed, if it did.
-    async fn take_steps(&self, session: &mut Session<'_>) -> Result<Option<Failure>> {
-        let (mut repetition, limit) = (Repetition::default(), self.limits.steps.get());
-        let turn = session.turn()?;
-        for _ in turn.earlier_steps + turn.steps.len()..limit {
-            let Completion { reply, cache } = match session.ask().await {
-                Ok(completion) => completion,
-                Err(error) => return failure_of(error, session.turn()?).map(Some),
-            };
-            let calls = reply.calls.clone();
-            session.record(Entry::Reply { reply, cache, turn_cost: session.turn_cost }).await?;
-            let Some(last_call) = calls.last() else { return Ok(None) };
-
-            for call in &calls {
-                // A power cut must not make us forget a call that has changed something.
-                if self.tools.has_effects(call) {
-                    session.sync().await?;
-                }
-                let mut outcome = self.tools.call(&session.assignment.caller, call).await;
-                let warning = repetition.observe(call, &outcome);
-                outcome.output.extend(warning);
-                if outcome.image.is_some() && !session.endpoint.model.config.images {
-                    repair::leave_image_out(&mut outcome);
-                    session.record(Entry::Loss(Loss::Image)).await?;
-                }
-                session.record(Entry::Outcome(outcome)).await?;
-            }
-            if repetition.is_stuck() {
-                let tool = code(&shorten(&last_call.name, 40));
-                return Ok(Some(gave_up(&format!(
-                    "because I kept repeating a {tool} call and getting the same result"
-                ))));
-            }
-        }
-        Ok(Some(gave_up(&format!("after {limit} steps, the limit for one task"))))
-    }
 }
 
-fn gave_up(why: &str) -> Failure {
-    Failure {
-        notice: format!("I stopped {why}. Tell me if I should go on."),
-        withdrawn: false,
-        overrun: None,
-    }
-}
-
-fn failure_of(error: CallError, turn: &Turn) -> Result<Failure> {
-    let notice = error.to_string();
-    match error {
-        CallError::Model(error) => {
-            Ok(Failure { notice, withdrawn: error.blames_the_turn(), overrun: None })
-        }
-        CallError::OverBudget(overrun) => {
-            // Kept, a request that was never sent would make each later one dearer.
-            Ok(Failure { notice, withdrawn: !turn.has_begun(), overrun: Some(overrun) })
-        }
-        CallError::Store(error) => Err(error),
-    }
+fn no_model(language: Language) -> Answer {
+    Answer::notice(say!(
+        language,
+        "No model is configured yet. The server's start-up message says how to add one.",
+        "还没有配置模型。服务器的启动信息里有添加方法。"
+    ))
 }

@@ -1,6 +1,10 @@
 //! Ways to go on when the provider refuses a history. Each gives `None` if it has nothing to take out.
 
-use crate::store::{History, Loss, Miss, Outcome};
+use super::view;
+use crate::{
+    model::Message,
+    store::{History, Loss, Miss, Outcome},
+};
 
 const IMAGE_LEFT_OUT: &str = "\n[The image itself cannot be shown to you.]";
 const PAST_LEFT_OUT: &str = "[The earlier conversation cannot be shown to you.]";
@@ -11,13 +15,12 @@ pub fn without_reasoning(history: &History) -> Option<History> {
 }
 
 pub fn without_images(history: &History) -> Option<History> {
-    history
-        .turns
-        .iter()
-        .flat_map(|turn| turn.outcomes())
-        .find(|outcome| outcome.image.is_some())?;
+    view::messages(history).iter().find(|message| matches!(message, Message::Image(_)))?;
     Some(changed(history, |history| {
-        history.turns.iter_mut().flat_map(|turn| turn.outcomes_mut()).for_each(leave_image_out);
+        for turn in &mut history.turns {
+            turn.outcomes_mut().for_each(leave_image_out);
+            turn.request.text.extend(turn.request.images.drain(..).map(|_| IMAGE_LEFT_OUT));
+        }
         note(history, Loss::Image);
     }))
 }

@@ -14,7 +14,8 @@ use crate::{
     config::Config,
     level::Level,
     sandbox::Sandbox,
-    store::{Embedded, Miss},
+    store::{Account, Embedded, Miss, TaskId},
+    tools::Caller,
 };
 
 struct Bench {
@@ -38,7 +39,7 @@ impl Bench {
             text.replace("KEYS", &format!("{}proxy = 'none'\n", model.keys(api))),
         )
         .unwrap();
-        let config = Config::load(Some(&file), &[], &[]).unwrap();
+        let config = Config::load(Some(&file), &[], |_| &[]).unwrap();
         std::fs::create_dir(&config.data_dir).unwrap();
 
         let store: Arc<dyn Store> = Arc::new(Embedded::open(&config.data_dir).unwrap());
@@ -55,6 +56,7 @@ impl Bench {
         };
         let caller = Caller {
             level: Level::None,
+            is_person: true,
             project: config.projects["default"].clone(),
             audience_dir: config.files_dir,
         };
@@ -72,10 +74,8 @@ impl Bench {
         let assignment = Assignment {
             task: TaskId(self.tasks),
             at: self.engine.gate.now(),
-            speaker: None,
-            text: text.to_owned(),
             setting: String::new(),
-            posts: Vec::new(),
+            language: Language::English,
             owners_own: false,
             caller: self.caller.clone(),
             account: Account {
@@ -86,7 +86,8 @@ impl Bench {
             },
             model: None,
         };
-        self.engine.run(session, &assignment).await.unwrap()
+        let utterance = Utterance { text: text.to_owned(), ..Utterance::default() };
+        self.engine.run(session, &assignment, &utterance, &()).await.unwrap()
     }
 
     async fn say(&mut self, text: &str) -> Answer {

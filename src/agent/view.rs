@@ -12,6 +12,7 @@ const INTERRUPTED: &str = "Interrupted before it finished. It may have had some 
 const NOT_STARTED: &str = "Not run, because the call before it was interrupted.";
 const UNFINISHED: &str =
     "[The request above was stopped, or failed. Take it up again only if asked.]";
+const STEERED: &str = "[This came while you were working. Heed it, and finish whatever of the task above still applies.]";
 const WITHDRAWN: &str = "[A request is left out here. Some of its tool calls had already run.]";
 const CONTINUED: &str = "[Your first steps on this are covered above. Go on from there.]";
 
@@ -24,8 +25,8 @@ pub fn of_turns(history: &History, count: usize) -> Vec<Message<'_>> {
     let mut messages = Vec::from_iter(history.summary.as_deref().map(Message::User));
     let mut previous: Option<&Turn> = None;
     for turn in &history.turns[..count] {
-        if previous.is_some_and(|previous| !previous.is_answered()) && !turn.is_withdrawn() {
-            messages.push(Message::User(UNFINISHED));
+        if !turn.is_withdrawn() {
+            messages.extend(previous.and_then(ending).map(Message::User));
         }
         if turn.is_withdrawn() {
             let had_effects = turn.outcomes().next().is_some() || turn.earlier_steps > 0;
@@ -42,12 +43,22 @@ pub fn of_turns(history: &History, count: usize) -> Vec<Message<'_>> {
     messages
 }
 
+/// What the model must know of how a turn ended.
+fn ending(turn: &Turn) -> Option<&'static str> {
+    match turn.overtaken {
+        true => turn.has_begun().then_some(STEERED),
+        false => (!turn.is_answered() && turn.pause().is_none()).then_some(UNFINISHED),
+    }
+}
+
 pub fn of_request(turn: &Turn) -> impl Iterator<Item = Message<'_>> {
     let posts = turn.request.posts.iter().map(|(_, post)| post.as_str());
-    let texts = posts
-        .chain([turn.request.text.as_str()])
-        .chain((turn.earlier_steps > 0).then_some(CONTINUED));
-    texts.map(Message::User)
+    let texts = posts.chain(turn.request.chatter.as_deref()).chain([turn.request.text.as_str()]);
+    let images = turn.request.images.iter().map(Message::Image);
+    texts
+        .map(Message::User)
+        .chain(images)
+        .chain((turn.earlier_steps > 0).then_some(Message::User(CONTINUED)))
 }
 
 pub fn of_step(step: &Step) -> impl Iterator<Item = Message<'_>> {

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     config::Config,
-    manager::COMMANDS,
+    manager::menu,
     platforms::PLATFORMS,
     sandbox::{Sandbox, warden},
 };
@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
         Action::Check => check,
         Action::Warden => return warden::main(),
     };
-    match Config::load(config.as_deref(), PLATFORMS, COMMANDS).and_then(run) {
+    match Config::load(config.as_deref(), PLATFORMS, menu).and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", parlor_channel::redact(format!("{error:#}")));

@@ -81,6 +81,7 @@ async fn serve(config: Config) -> Result<()> {
         hooks,
         limits,
         backoff,
+        transcription,
         ..
     } = config;
     let engine = Engine {
@@ -93,7 +94,7 @@ async fn serve(config: Config) -> Result<()> {
     let webhook_level = hooks.token.as_ref().map(|_| hooks.tools);
     let manager = ChannelManager::start(
         engine,
-        Settings { channels, projects, files_dir, webhook_level, backoff },
+        Settings { channels, projects, files_dir, webhook_level, backoff, transcription },
     )
     .await?;
     let router = server::router(server::Context {

@@ -1,6 +1,6 @@
 //! A channel's table holds keys that every channel has, and others that its platform reads.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use parlor_channel::{
@@ -10,15 +10,28 @@ use parlor_channel::{
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    DEFAULT_PROJECT, Project, check_name,
+    DEFAULT_PROJECT, Project, Seconds, check_name,
     source::{Source, unknown},
 };
-use crate::level::Level;
+use crate::{language::Language, level::Level};
 
 /// The fields of [`Policy`].
-const SHARED_KEYS: [&str; 8] =
-    ["kind", "proxy", "owners", "allow", "tools", "binding", "project", "chat_projects"];
+const SHARED_KEYS: [&str; 12] = [
+    "kind",
+    "proxy",
+    "owners",
+    "allow",
+    "tools",
+    "binding",
+    "project",
+    "chat_projects",
+    "language",
+    "live",
+    "reset_idle_seconds",
+    "reset_daily_hour",
+];
 
+pub type Menu = fn(Language) -> &'static [CommandInfo];
 type Build = fn(&Source<'_>, &str, Setup) -> Result<Box<dyn Channel>>;
 
 /// A registered adapter.
@@ -52,6 +65,7 @@ pub struct ConfiguredChannel {
     pub name: String,
     pub adapter: Box<dyn Channel>,
     pub policy: Policy,
+    pub language: Language,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,9 +79,27 @@ pub struct Policy {
     pub binding: Binding,
     project: Option<String>,
     pub chat_projects: BTreeMap<String, String>,
+    language: Option<Language>,
+    pub live: Option<bool>,
+    reset_idle_seconds: Option<Seconds<0>>,
+    reset_daily_hour: Option<u8>,
+}
+
+/// When a message starts a fresh conversation by itself.
+#[derive(Clone, Copy, Default)]
+pub struct Resets {
+    pub idle: Option<Duration>,
+    pub daily_hour: Option<u8>,
 }
 
 impl Policy {
+    pub fn resets(&self) -> Resets {
+        Resets {
+            idle: self.reset_idle_seconds.map(|Seconds(idle)| idle),
+            daily_hour: self.reset_daily_hour,
+        }
+    }
+
     pub fn project(&self) -> &str {
         self.project.as_deref().unwrap_or(DEFAULT_PROJECT)
     }
@@ -134,7 +166,7 @@ impl<'de> Deserialize<'de> for IdList {
 pub struct Reader<'a> {
     pub source: &'a Source<'a>,
     pub platforms: &'a [Platform],
-    pub commands: &'static [CommandInfo],
+    pub menu: Menu,
     pub public_url: Option<&'a BaseUrl>,
     pub projects: &'a BTreeMap<String, Arc<Project>>,
 }
@@ -159,6 +191,10 @@ impl Reader<'_> {
             return Err(error("owners", "owners must be named one by one".into()));
         }
 
+        if policy.reset_daily_hour > Some(23) {
+            return Err(error("reset_daily_hour", "expected an hour from 0 to 23".into()));
+        }
+
         let wanted = policy.kind.as_deref().unwrap_or(name);
         let kinds = || {
             self.platforms
@@ -169,6 +205,9 @@ impl Reader<'_> {
             kinds().find(|(kind, _)| kind.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
                 error("kind", unknown("platform", wanted, kinds().map(|(kind, _)| kind)))
             })?;
+        let usual =
+            if matches!(kind, "feishu" | "wecom") { Language::Chinese } else { Language::English };
+        let language = policy.language.unwrap_or(usual);
         let setup = Setup {
             kind,
             http: http::client(&policy.proxy)
@@ -177,7 +216,7 @@ impl Reader<'_> {
                 .public_url
                 .map(|url| format!("{url}/channels/{name}").parse())
                 .transpose()?,
-            commands: self.commands,
+            commands: (self.menu)(language),
         };
         let adapter = (platform.build)(self.source, name, setup).map_err(|error| {
             let variables: Vec<_> =
@@ -187,6 +226,6 @@ impl Reader<'_> {
                 None => anyhow!("{error} (the variables are {})", variables.join(", ")),
             }
         })?;
-        Ok(ConfiguredChannel { name: name.to_owned(), adapter, policy })
+        Ok(ConfiguredChannel { name: name.to_owned(), adapter, policy, language })
     }
 }

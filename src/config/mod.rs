@@ -12,14 +12,14 @@ mod source;
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
-    num::{NonZeroU8, NonZeroU32},
+    num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
-use parlor_channel::{Backoff, BaseUrl, CommandInfo, Secret};
+use parlor_channel::{Backoff, BaseUrl, Secret, http::Proxy};
 use serde::{
     Deserialize, Deserializer,
     de::{Error, IgnoredAny},
@@ -28,7 +28,7 @@ use serde::{
 use self::{budget::Amount, model::ModelTable, project::ProjectConfig, source::Source};
 pub use self::{
     budget::Budget,
-    channel::{Binding, ConfiguredChannel, Platform, Policy},
+    channel::{Binding, ConfiguredChannel, Platform, Policy, Resets},
     model::{Api, CacheStyle, FALLBACK_MODEL, Filler, MAIN_MODEL, ModelConfig},
     project::Project,
     provider::Price,
@@ -42,11 +42,12 @@ pub struct Config {
     pub file: Option<PathBuf>,
     pub data_dir: PathBuf,
     pub files_dir: PathBuf,
-    pub landlock_level: Option<NonZeroU8>,
+    pub landlock_level: Option<u8>,
     pub listen: SocketAddr,
     pub control_token: Option<Secret>,
     /// Empty, or with one named [`MAIN_MODEL`].
     pub models: BTreeMap<String, ModelConfig>,
+    pub transcription: Option<Transcription>,
     pub budget: Budget,
     pub projects: BTreeMap<String, Arc<Project>>,
     pub channels: Vec<ConfiguredChannel>,
@@ -62,9 +63,10 @@ pub struct Config {
 struct Document {
     data_dir: Option<PathBuf>,
     files_dir: Option<PathBuf>,
-    landlock_level: Option<NonZeroU8>,
+    landlock_level: Option<u8>,
     server: Server,
     models: BTreeMap<String, ModelTable>,
+    transcription: Option<Transcription>,
     budget: Budget,
     projects: BTreeMap<String, ProjectConfig>,
     /// Each is read apart, by its own platform.
@@ -80,6 +82,16 @@ struct Server {
     listen: Option<SocketAddr>,
     token: Option<Secret>,
     public_url: Option<BaseUrl>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Transcription {
+    pub base_url: BaseUrl,
+    pub api_key: Option<Secret>,
+    pub model: String,
+    #[serde(default)]
+    pub proxy: Proxy,
 }
 
 #[derive(Deserialize)]
@@ -144,11 +156,7 @@ impl<'de, const DEFAULT_MILLISECONDS: u64> Deserialize<'de> for Seconds<DEFAULT_
 
 impl Config {
     /// Reads `file`, or else `./config.toml`, or else the environment. Changes nothing on disk.
-    pub fn load(
-        file: Option<&Path>,
-        platforms: &[Platform],
-        commands: &'static [CommandInfo],
-    ) -> Result<Self> {
+    pub fn load(file: Option<&Path>, platforms: &[Platform], menu: channel::Menu) -> Result<Self> {
         let file = file.or(Some(Path::new("config.toml")).filter(|path| path.exists()));
         let text = match file {
             Some(path) => source::read(path)?,
@@ -176,13 +184,8 @@ impl Config {
         let projects = project::resolve_all(document.projects, &places, &source)?;
 
         let public_url = document.server.public_url.as_ref();
-        let reader = channel::Reader {
-            source: &source,
-            platforms,
-            commands,
-            public_url,
-            projects: &projects,
-        };
+        let reader =
+            channel::Reader { source: &source, platforms, menu, public_url, projects: &projects };
         let channels: Vec<_> =
             document.channels.keys().map(|name| reader.read(name)).collect::<Result<_>>()?;
 
@@ -199,7 +202,8 @@ impl Config {
         ));
 
         let Retry { first_seconds: Seconds(first), max_seconds: Seconds(cap) } = document.retry;
-        let Document { landlock_level, budget, server, hooks, limits, .. } = document;
+        let Document { landlock_level, transcription, budget, server, hooks, limits, .. } =
+            document;
         let listen = server.listen.map_or_else(environment::listen, Ok)?;
         let backoff = Backoff { first, cap };
         Ok(Self {
@@ -210,6 +214,7 @@ impl Config {
             listen,
             control_token: server.token,
             models,
+            transcription,
             budget,
             projects,
             channels,

@@ -14,6 +14,23 @@ use super::{check_name, source::Source};
 /// A variable with one of these in its name is masked in all output.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
 
+/// What leaves the sandbox for good.
+const NEED_APPROVAL: [&str; 13] = [
+    "git push",
+    "gh pr merge",
+    "gh release create",
+    "cargo publish",
+    "npm publish",
+    "pnpm publish",
+    "yarn publish",
+    "twine upload",
+    "uv publish",
+    "poetry publish",
+    "gem push",
+    "docker push",
+    "mvn deploy",
+];
+
 /// A workspace, and the terms on which the tools work in it.
 pub struct Project {
     pub name: String,
@@ -26,6 +43,8 @@ pub struct Project {
     pub env: Vec<(String, String)>,
     pub network: bool,
     pub sandboxed: bool,
+    /// Commands that wait for an owner, each as its first words.
+    pub approve: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,6 +56,7 @@ pub struct ProjectConfig {
     env: Vec<String>,
     network: Option<bool>,
     sandbox: Option<Switch>,
+    approve: Option<Vec<String>>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -105,6 +125,7 @@ impl ProjectConfig {
             env: self.env.into_iter().map(pass).collect::<Result<_, _>>()?,
             network,
             sandboxed,
+            approve: self.approve.unwrap_or(NEED_APPROVAL.map(str::to_owned).into()),
         })
     }
 }

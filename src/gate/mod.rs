@@ -15,7 +15,7 @@ pub use self::budget::limits;
 use self::{breaker::Breaker, budget::Budgets, lifetime::SharedPrompt};
 use crate::{
     config::{Budget, FALLBACK_MODEL, MAIN_MODEL, ModelConfig},
-    model::{Conversation, Cost, Message, Model, ModelError, Reply, Usage},
+    model::{Conversation, Cost, Listener, Message, Model, ModelError, Reply, Usage},
     store::{Account, CacheState, LastCall, LedgerRow, Miss, Overrun, Purpose, Store},
 };
 
@@ -57,6 +57,7 @@ pub struct Call<'a> {
     pub purpose: Purpose,
     /// Otherwise a reply with no text and no call is a failure, and is tried again.
     pub may_be_empty: bool,
+    pub listener: Listener<'a>,
 }
 
 pub struct Completion {
@@ -201,7 +202,7 @@ impl Gate {
             miss: None,
         };
         let mut tab = self.budgets.admit(row, model.config.price, *turn_cost).await?;
-        let result = model.call(&call.conversation, &mut tab.row.tokens).await;
+        let result = model.call(&call.conversation, &mut tab.row.tokens, call.listener).await;
         let usage = tab.row.tokens;
         tab.row.ok = result.is_ok();
         tab.row.miss = explain_miss(call.cache, model, &usage, at).filter(|_| result.is_ok());

@@ -1,16 +1,18 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use async_trait::async_trait;
-use parlor_channel::{Channel, Event, Fault, Host, Inbox};
+use parlor_channel::{Channel, Destination, Fault, Host, PreviewId};
 use tokio::sync::watch;
 
-use super::place;
+use super::{chatter::Chatter, holds::Holds, inbox::ChannelInbox};
 use crate::{
     config::{ConfiguredChannel, Policy},
     ids,
-    store::{Cursor, Store, Work},
+    language::Language,
+    store::Store,
 };
+
+const RETRACT_ATTEMPTS: usize = 3;
 
 #[derive(Clone)]
 pub struct Channels(Arc<[Arc<Attached>]>);
@@ -37,6 +39,12 @@ pub struct Attached {
     pub adapter: Box<dyn Channel>,
     pub host: Host,
     pub(super) policy: Policy,
+    pub(super) language: Language,
+    pub(super) chatter: Arc<Chatter>,
+    /// Chats for which the platform has told us to wait.
+    pub(super) throttled: Holds,
+    /// Chats in which a preview has just been changed.
+    pub(super) recently_edited: Holds,
     /// Makes its sender the owner, for as long as there is none.
     pub(super) owner_code: String,
     /// Why the last send must be tried again, if it must.
@@ -45,57 +53,36 @@ pub struct Attached {
 
 impl Attached {
     fn new(channel: ConfiguredChannel, store: Arc<dyn Store>) -> Result<Self> {
-        let ConfiguredChannel { name, adapter, policy } = channel;
-        let inbox = Arc::new(ChannelInbox { channel: name.clone(), store });
+        let ConfiguredChannel { name, adapter, policy, language } = channel;
+        let chatter = Arc::<Chatter>::default();
+        let inbox = Arc::new(ChannelInbox::new(name.clone(), store, chatter.clone()));
         let host = Host { inbox, health: Arc::default() };
         Ok(Self {
             name,
             adapter,
             host,
             policy,
+            language,
+            chatter,
+            throttled: Holds::default(),
+            recently_edited: Holds::default(),
             owner_code: ids::random_code(12)?,
             send_fault: Default::default(),
         })
     }
 
+    pub(super) async fn retract(&self, to: &Destination, shown: &PreviewId, last_words: &str) {
+        for _ in 0..RETRACT_ATTEMPTS {
+            tokio::time::sleep(self.throttled.time_left(&to.chat.id).unwrap_or_default()).await;
+            match self.adapter.retract_preview(to, shown, last_words).await {
+                Ok(()) => return,
+                Err(Fault::Throttled(wait)) => self.throttled.hold(&to.chat.id, wait),
+                Err(fault) => return tracing::warn!(%fault, "could not remove a preview"),
+            }
+        }
+    }
+
     pub fn send_fault(&self) -> Option<String> {
         self.send_fault.borrow().clone()
     }
-}
-
-struct ChannelInbox {
-    channel: String,
-    store: Arc<dyn Store>,
-}
-
-#[async_trait]
-impl Inbox for ChannelInbox {
-    async fn accept(&self, events: Vec<Event>, cursor: Option<String>) -> Result<(), Fault> {
-        let mut work = Vec::new();
-        for event in events {
-            match event {
-                Event::Message(message) => {
-                    work.push(Work::Message { channel: self.channel.clone(), message })
-                }
-                Event::ChatMoved { from, to } => {
-                    place::record_move(&self.store, &self.channel, from, &to)
-                        .await
-                        .map_err(store_fault)?;
-                }
-                Event::Press { by, .. } => {
-                    tracing::info!(%by, "skipped a press of a button that nothing waits for")
-                }
-            }
-        }
-        let cursor = cursor.map(|position| Cursor { channel: self.channel.clone(), position });
-        self.store.accept(work, cursor).await.map(drop).map_err(store_fault)
-    }
-
-    async fn cursor(&self) -> Result<Option<String>, Fault> {
-        self.store.cursor(&self.channel).await.map_err(store_fault)
-    }
-}
-
-fn store_fault(error: anyhow::Error) -> Fault {
-    Fault::Passing(format!("{error:#}"))
 }

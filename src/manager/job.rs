@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use jiff::Timestamp;
-use parlor_channel::UserId;
+use parlor_channel::{Inbound, UserId};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     ChannelManager, Incoming, binding,
+    choices::SessionSettings,
+    conversations::Switch,
     outbox::Ticket,
     people::Standing,
     phrasing,
-    place::{self, Place},
-    posts,
+    place::Place,
+    queueing::QueueMode,
+    reading::{FutureReading, Reading},
 };
 use crate::{
-    agent::Assignment,
-    config::{Binding, Project},
+    agent::{Assignment, Utterance},
+    config::{Binding, Project, Resets},
     ids,
+    language::Language,
     level::Level,
-    store::{Account, WebhookTask},
+    store::{Account, Cause, WebhookTask},
     tools::Caller,
 };
 
@@ -38,9 +43,9 @@ pub struct Job {
 }
 
 pub enum Action {
-    Answer(Arc<Turn>),
+    Answer(Arc<Turn>, FutureReading),
     Compact(Arc<Turn>),
-    Reset,
+    Switch(Switch, Language),
 }
 
 /// Rights, project and model are fixed when the message enters its lane.
@@ -49,6 +54,31 @@ pub struct Turn {
     pub sequel: Sequel,
     /// Counts a webhook task for as long as it exists.
     pub webhook_token: Option<Arc<()>>,
+    /// A person's message, without its content.
+    pub envelope: Option<Inbound>,
+    pub album: Option<String>,
+    pub is_owners: bool,
+    pub is_overheard: bool,
+    pub queue_mode: QueueMode,
+    pub resets: Resets,
+}
+
+impl Turn {
+    fn new(assignment: Assignment, sequel: Sequel) -> Self {
+        let (webhook_token, envelope, album, is_owners, is_overheard, queue_mode, resets) =
+            Default::default();
+        Self {
+            assignment,
+            sequel,
+            webhook_token,
+            envelope,
+            album,
+            is_owners,
+            is_overheard,
+            queue_mode,
+            resets,
+        }
+    }
 }
 
 /// What follows from an answer, besides its delivery.
@@ -69,33 +99,48 @@ impl Job {
         Self { ticket, sender, ..Self::unasked(incoming.session(), action) }
     }
 
+    pub fn turn(&self) -> Option<&Turn> {
+        match &self.action {
+            Action::Answer(turn, _) | Action::Compact(turn) => Some(turn),
+            Action::Switch(..) => None,
+        }
+    }
+
+    /// Whether both are live requests from one person in one chat.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        let source = |job: &Self| match &job.action {
+            Action::Answer(turn, _) if !turn.is_overheard && !job.stop.is_cancelled() => turn
+                .envelope
+                .as_ref()
+                .map(|message| (message.sender.id.clone(), message.origin.chat.clone())),
+            _ => None,
+        };
+        source(self).is_some_and(|own| Some(own) == source(earlier))
+    }
+
     pub fn unasked(session: String, action: Action) -> Self {
         Self { ticket: None, session, sender: None, stop: CancellationToken::new(), action }
     }
 }
 
 impl ChannelManager {
-    pub(super) async fn chat_turn(&self, incoming: &Incoming, words: &str) -> Result<Arc<Turn>> {
+    pub(super) async fn chat_turn(&self, incoming: &Incoming) -> Result<Arc<Turn>> {
         let Incoming { channel, message, place, standing, .. } = incoming;
         let (policy, sender) = (&channel.policy, &message.sender);
         let (is_direct, is_owner) = (incoming.is_direct(), *standing == Standing::Owner);
         let audience = binding::audience(policy.binding, place, &sender.id);
-        // A task reaches a direct chat by the person's id, which need not be the chat's.
-        let as_person = is_direct.then(|| place::key(&channel.name, sender.id.as_str()));
-        let post_keys: Vec<_> = as_person.into_iter().chain([place.key()]).collect();
         let project = self.project(Some((channel, place)))?;
+        let SessionSettings { model, queue_mode } = self.store.get(&incoming.session()).await?;
 
         let assignment = Assignment {
             task: incoming.ticket.task,
             at: incoming.at,
-            speaker: (!is_direct).then(|| phrasing::speaker(sender)),
-            text: phrasing::message(words, message),
             setting: phrasing::setting(channel.adapter.capabilities(), place.kind),
-            posts: posts::recent(&self.store, &post_keys).await?,
+            language: channel.language,
             owners_own: is_owner && is_direct && policy.binding != Binding::User,
             account: incoming.account(&project.name),
-            model: self.model_of(incoming).await?.map(|endpoint| endpoint.name.clone()),
-            caller: self.caller(standing.level(), project, &audience),
+            model,
+            caller: Caller { is_person: true, ..self.caller(standing.level(), project, &audience) },
         };
         let sequel = match (is_owner, is_direct) {
             (true, true) => Sequel::CheckRules,
@@ -104,7 +149,17 @@ impl ChannelManager {
             }
             _ => Sequel::Nothing,
         };
-        Ok(Arc::new(Turn { assignment, sequel, webhook_token: None }))
+        let envelope =
+            Inbound::new(message.id.clone(), message.origin.clone(), sender.clone(), String::new());
+        Ok(Arc::new(Turn {
+            envelope: Some(Inbound { within: message.within.clone(), ..envelope }),
+            album: message.album.clone(),
+            is_owners: is_owner,
+            is_overheard: matches!(incoming.cause, Cause::Overheard),
+            queue_mode,
+            resets: policy.resets(),
+            ..Turn::new(assignment, sequel)
+        }))
     }
 
     /// A webhook task has a session and an audience of its own, and its chat's project.
@@ -133,10 +188,8 @@ impl ChannelManager {
         let assignment = Assignment {
             task: ticket.task,
             at,
-            speaker: Some(phrasing::webhook_speaker(webhook.name.as_deref())),
-            text: webhook.prompt,
             setting,
-            posts: Vec::new(),
+            language: self.outbox.language_of(&ticket),
             owners_own: false,
             account: Account {
                 person: WEBHOOK_PERSON.into(),
@@ -148,11 +201,21 @@ impl ChannelManager {
             caller: self.caller(self.webhook_level, project, &session),
         };
         let webhook_token = Some(self.webhook_tasks.clone());
-        let turn = Arc::new(Turn { assignment, sequel, webhook_token });
-        Ok(Job { ticket: Some(ticket), ..Job::unasked(session, Action::Answer(turn)) })
+        let turn = Arc::new(Turn { webhook_token, ..Turn::new(assignment, sequel) });
+        let speaker = Some(phrasing::webhook_speaker(webhook.name.as_deref()));
+        let utterance = Utterance { speaker, text: webhook.prompt, ..Utterance::default() };
+        let reading = std::future::ready(Arc::new(Reading { utterance, notices: Vec::new() }))
+            .boxed()
+            .shared();
+        Ok(Job { ticket: Some(ticket), ..Job::unasked(session, Action::Answer(turn, reading)) })
     }
 
     fn caller(&self, level: Level, project: Arc<Project>, audience: &str) -> Caller {
-        Caller { level, project, audience_dir: self.files_dir.join(ids::digest(&[audience])) }
+        Caller {
+            level,
+            is_person: false,
+            project,
+            audience_dir: self.files_dir.join(ids::digest(&[audience])),
+        }
     }
 }

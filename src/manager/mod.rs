@@ -3,18 +3,30 @@
 
 mod binding;
 mod channel;
+mod chatter;
 mod choices;
-mod commands;
+mod command;
+mod conversations;
 mod courier;
+mod decisions;
+mod enclosures;
+mod holds;
 mod idle;
+mod inbox;
 mod job;
 mod lanes;
+mod live;
+mod obeying;
 mod outbox;
 mod pairing;
 mod people;
 mod phrasing;
 mod place;
 mod posts;
+mod previews;
+mod progress;
+mod queueing;
+mod reading;
 mod silence;
 mod spending;
 mod turn;
@@ -29,23 +41,28 @@ use tracing::Instrument;
 
 pub use self::{
     channel::{Attached, Channels},
-    commands::COMMANDS,
+    command::menu,
 };
 use self::{
-    commands::Command,
+    command::Command,
     idle::IdleCompactions,
     job::Job,
     lanes::Lanes,
-    outbox::{Outbox, Ticket},
+    outbox::{Outbox, Reply, Ticket},
     people::{People, Standing},
     place::Place,
 };
 use crate::{
     agent::Engine,
-    config::{ConfiguredChannel, DEFAULT_PROJECT, Project},
+    config::{ConfiguredChannel, DEFAULT_PROJECT, Project, Transcription},
+    language::{Language, say},
     level::Level,
-    store::{Account, Store, Task, TaskId, Work},
+    model::Transcriber,
+    store::{Account, Cause, Store, Task, TaskId, Work},
 };
+
+/// Each may be held in memory whole.
+const DOWNLOADS_AT_ONCE: usize = 4;
 
 pub struct Settings {
     pub channels: Vec<ConfiguredChannel>,
@@ -54,6 +71,7 @@ pub struct Settings {
     /// `None` when webhook tasks are off.
     pub webhook_level: Option<Level>,
     pub backoff: Backoff,
+    pub transcription: Option<Transcription>,
 }
 
 pub struct ChannelManager {
@@ -71,6 +89,9 @@ pub struct ChannelManager {
     webhook_slots: Semaphore,
     /// Each unfinished webhook task holds a clone.
     webhook_tasks: Arc<()>,
+    file_slots: Semaphore,
+    transcriber: Option<Transcriber>,
+    backoff: Backoff,
     outbox: Outbox,
 }
 
@@ -80,6 +101,7 @@ struct Incoming {
     at: Timestamp,
     channel: Arc<Attached>,
     message: Inbound,
+    cause: Cause,
     place: Place,
     standing: Standing,
 }
@@ -87,7 +109,8 @@ struct Incoming {
 impl ChannelManager {
     /// Connects the channels, and takes up whatever an earlier run left unanswered or undelivered.
     pub async fn start(engine: Engine, settings: Settings) -> Result<Arc<Self>> {
-        let Settings { channels, projects, files_dir, webhook_level, backoff } = settings;
+        let Settings { channels, projects, files_dir, webhook_level, backoff, transcription } =
+            settings;
         let store = engine.store.clone();
         let others_may_write = webhook_level == Some(Level::All)
             || channels.iter().any(|channel| channel.policy.lets_others_write());
@@ -110,6 +133,9 @@ impl ChannelManager {
             webhook_slots: Semaphore::new(engine.limits.turns.get().div_ceil(4)),
             webhook_tasks: Arc::default(),
             webhook_level: webhook_level.unwrap_or_default(),
+            file_slots: Semaphore::new(DOWNLOADS_AT_ONCE),
+            transcriber: transcription.map(Transcriber::new).transpose()?,
+            backoff,
             lanes: Lanes::default(),
             idle: IdleCompactions::default(),
             store,
@@ -166,7 +192,7 @@ impl ChannelManager {
     async fn dispatch(self: &Arc<Self>, task: Task) -> Result<()> {
         let ticket = Ticket::of(&task);
         match task.work {
-            Work::Message { channel, message } => {
+            Work::Message { channel, message, cause } => {
                 let channel = self.channels.named(&channel)?;
                 let place =
                     Place::find(&self.store, &channel.name, &message.origin.chat, &message.within)
@@ -178,12 +204,15 @@ impl ChannelManager {
                     at: task.accepted_at,
                     channel,
                     message: *message,
+                    cause,
                     place,
                     standing,
                 })
                 .await
             }
-            Work::Notice { text, .. } => self.outbox.reply(&ticket, Some(text)).await,
+            Work::Notice { text, buttons, .. } => {
+                self.outbox.reply(&ticket, Reply { buttons, ..text.into() }).await
+            }
             Work::Webhook(webhook) => {
                 self.enqueue(self.webhook_job(ticket, task.accepted_at, webhook).await?).await
             }
@@ -193,34 +222,18 @@ impl ChannelManager {
     async fn receive(self: &Arc<Self>, incoming: Incoming) -> Result<()> {
         let Incoming { message, standing, .. } = &incoming;
         tracing::debug!(sender = %message.sender.id, chat = %message.origin.chat.id, ?standing, "received a message");
-        let reply = match (Command::parse(&message.text), standing) {
+        let command = match incoming.cause {
+            Cause::Addressed | Cause::Pressed => Command::parse(&message.text),
+            _ => Command::Ask(&message.text),
+        };
+        let reply = match (command, standing) {
             (Command::Pair(code), Standing::Stranger) => {
                 self.pair_stranger(&incoming, code).await?
             }
             (_, Standing::Stranger) => self.turn_away(&incoming).await?,
             (command, _) => return self.obey(&incoming, command).await,
         };
-        self.outbox.reply(&incoming.ticket, reply).await
-    }
-
-    async fn enqueue(self: &Arc<Self>, job: Job) -> Result<()> {
-        let limit = self.engine.limits.queue.get();
-        self.idle.call_off(&job.session);
-        if let Some(ticket) = &job.ticket
-            && self.lanes.items(&job.session).len() > limit
-        {
-            let notice = format!(
-                "I did not take this message, because {limit} are already waiting. Send it again later, or /stop."
-            );
-            return self.outbox.reply(ticket, Some(notice)).await;
-        }
-        self.push(job);
-        Ok(())
-    }
-
-    fn push(self: &Arc<Self>, job: Job) {
-        let manager = self.clone();
-        self.lanes.push(job.session.clone(), job, move |job| manager.clone().work(job));
+        self.outbox.reply(&incoming.ticket, reply.unwrap_or_default()).await
     }
 
     /// The project chosen for a chat, or else the default one.
@@ -234,6 +247,14 @@ impl ChannelManager {
 }
 
 impl Incoming {
+    fn language(&self) -> Language {
+        self.channel.language
+    }
+
+    fn for_owners(&self) -> String {
+        say!(self.language(), "Only an owner can do that.", "只有所有者可以这样做。")
+    }
+
     fn is_direct(&self) -> bool {
         self.message.origin.chat.kind == ChatKind::Direct
     }

@@ -1,5 +1,7 @@
 //! Who may do what. Only platform ids count, and an empty list means nobody.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use parlor_channel::{Sender, UserId, constant_time_eq};
 use serde::{Deserialize, Serialize};
@@ -31,7 +33,8 @@ impl Standing {
 #[derive(Default, Serialize, Deserialize)]
 pub struct People {
     pub owners: Vec<UserId>,
-    paired: Vec<UserId>,
+    /// As set by owners, by id in lower case. `None` shuts a person out, whatever else lets them in.
+    pub levels: BTreeMap<String, Option<Level>>,
     pending: Vec<Pending>,
 }
 
@@ -58,7 +61,10 @@ impl People {
             if policy.owners.contains(id.as_str()) || self.owners.contains(id) {
                 return Standing::Owner;
             }
-            if policy.allow.contains(id.as_str()) || self.paired.contains(id) {
+            if let Some(level) = self.levels.get(&id.as_str().to_lowercase()) {
+                return level.map_or(Standing::Stranger, Standing::Member);
+            }
+            if policy.allow.contains(id.as_str()) {
                 return Standing::Member(Level::All);
             }
         }
@@ -81,6 +87,12 @@ impl People {
         })
     }
 
+    /// Who waits to be let in, each with their code.
+    pub fn waiting(&self, now: Timestamp) -> impl Iterator<Item = (&Sender, &str)> {
+        let waiting = self.pending.iter().filter(move |pending| now < pending.expires_at);
+        waiting.map(|pending| (&pending.person, pending.code.as_str()))
+    }
+
     pub fn is_pending(&self, code: &str, now: Timestamp) -> bool {
         self.position(code, now).is_some()
     }
@@ -88,7 +100,7 @@ impl People {
     /// Lets in the person who holds the code, and uses it up.
     pub fn approve(&mut self, code: &str, now: Timestamp) -> Option<Sender> {
         let Pending { person, .. } = self.pending.remove(self.position(code, now)?);
-        self.paired.push(person.id.clone());
+        self.levels.insert(person.id.as_str().to_lowercase(), Some(Level::All));
         Some(person)
     }
 

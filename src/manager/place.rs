@@ -20,6 +20,8 @@ pub struct ChatSettings {
     /// An owner has been told how to let the group in.
     pub offered: bool,
     pub project: Option<String>,
+    /// Every message starts a turn, and not only those to the bot.
+    pub hears_everything: Option<bool>,
     /// The id under which the chat was first known, and under which all else is kept.
     formerly: Option<ChatId>,
 }
@@ -106,6 +108,10 @@ impl Place {
         let of_scope =
             self.scopes.iter().find_map(|(name, settings)| settings.admitted.or(listed(name)));
         of_scope.or(listed("*"))
+    }
+
+    pub fn hears_everything(&self) -> bool {
+        self.scopes.iter().find_map(|(_, settings)| settings.hears_everything).unwrap_or(false)
     }
 
     pub fn was_offered(&self) -> bool {

@@ -1,5 +1,6 @@
-//! Results that tasks from outside have delivered to a chat. Each of the chat's sessions is shown
-//! them once, so that "explain point 2" makes sense there.
+//! What a chat was sent that is in no history of its own: the results of tasks from outside, and
+//! notices that a file was not sent. Each of the chat's sessions is shown them once,
+//! so that "explain point 2" makes sense there.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use parlor_channel::text::shorten;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Record, Store, TaskId};
+use super::place::Place;
+use crate::store::{Record, Route, Store, TaskId};
 
 const MAX_POSTS: usize = 5;
 const MAX_BYTES: usize = 8_000;
@@ -37,6 +39,19 @@ pub async fn add(store: &Arc<dyn Store>, place_key: &str, task: TaskId, text: &s
         posts.drain(..posts.len().saturating_sub(MAX_POSTS));
     };
     store.update(place_key, add).await
+}
+
+pub async fn add_at(
+    store: &Arc<dyn Store>,
+    route: &Route,
+    task: TaskId,
+    lines: &[String],
+) -> Result<()> {
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let place = Place::find(store, &route.channel, &route.destination.chat, &[]).await?;
+    add(store, &place.key(), task, &lines.join("\n")).await
 }
 
 pub async fn recent(

@@ -2,16 +2,15 @@
 
 use anyhow::Result;
 use jiff::civil::Date;
-use parlor_channel::{Destination, markdown::code};
+use parlor_channel::markdown::code;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ChannelManager, Incoming,
-    people::{People, Standing},
-};
+use super::{ChannelManager, Incoming, people::Standing};
 use crate::{
+    agent::Assignment,
     gate::limits,
-    store::{Account, Miss, Overrun, Record, Route, Scope, Totals, Work},
+    language::{Language, say},
+    store::{Miss, Overrun, Record, Scope, Totals, Work},
 };
 
 /// The last day on which someone was told of each kind of budget.
@@ -28,34 +27,32 @@ impl ChannelManager {
     pub(super) async fn report_overrun(
         &self,
         overrun: &Overrun,
-        account: &Account,
+        Assignment { account, language, .. }: &Assignment,
         cut_short: bool,
     ) -> Result<Option<String>> {
         let Overrun { scope, day, setting, limit } = overrun;
         let subject =
             account.key(*scope).unwrap_or_else(|| format!("a task of {}", account.person));
         let setting = code(&format!("budget.{setting} = {limit}"));
-        let text = format!("A budget has run out for {}: {setting}.", code(&subject));
+        let text = |language| {
+            say!(
+                language,
+                "A budget has run out for {}: {setting}.",
+                "{} 的预算已用完：{setting}。",
+                code(&subject)
+            )
+        };
         let mut notices = Vec::new();
         for channel in self.channels.iter() {
-            let People { owners: paired, .. } = self.store.get(&channel.name).await?;
-            for owner in
-                channel.policy.owners.iter().chain(paired.iter().map(|owner| owner.as_str()))
-            {
-                let person = super::place::key(&channel.name, owner);
-                // Some platforms do not let the bot speak first.
-                if let Ok(chat) = channel.adapter.address(&format!("user:{owner}"))
-                    && person != account.person
-                    && self.is_news(&person, &subject, *day).await?
-                {
-                    let route = Route {
-                        channel: channel.name.clone(),
-                        destination: Destination { chat, reply: None },
-                    };
+            for (owner, route) in self.owners_of(channel).await? {
+                let person = super::place::key(&channel.name, &owner);
+                if person != account.person && self.is_news(&person, &subject, *day).await? {
+                    let key = format!("{day} {subject} {person}");
                     notices.push(Work::Notice {
-                        key: format!("{day} {subject} {person}"),
+                        key,
                         route,
-                        text: text.clone(),
+                        text: text(channel.language),
+                        buttons: Vec::new(),
                     });
                 }
             }
@@ -64,21 +61,25 @@ impl ChannelManager {
 
         let whose = match scope {
             Scope::Turn => {
-                return Ok(Some(format!(
-                    "I stopped, because this task has used up its budget ({setting})."
+                return Ok(Some(say!(
+                    language,
+                    "I stopped, because this task has used up its budget ({setting}).",
+                    "这个任务的预算已用完（{setting}），我停下了。"
                 )));
             }
-            Scope::Person => "Your",
-            Scope::Chat => "This chat's",
-            Scope::Project => "This project's",
-            Scope::Server => "The server's",
+            Scope::Person => say!(language, "Your", "你"),
+            Scope::Chat => say!(language, "This chat's", "本聊天"),
+            Scope::Project => say!(language, "This project's", "本项目"),
+            Scope::Server => say!(language, "The server's", "服务器"),
         };
         if !self.is_news(&account.person, &subject, *day).await? && !cut_short {
             return Ok(None);
         }
-        tracing::warn!("{text}");
-        Ok(Some(format!(
-            "{whose} budget for today ({setting}) has too little left for this. Until tomorrow, messages that it cannot cover get no answer. /usage has the figures, and /new makes messages cheaper."
+        tracing::warn!("{}", text(Language::English));
+        Ok(Some(say!(
+            language,
+            "{whose} budget for today ({setting}) has too little left for this. Until tomorrow, messages that it cannot cover get no answer. /usage has the figures, and /new makes messages cheaper.",
+            "{whose}今天的剩余预算（{setting}）不够处理这条消息。明天之前，超出预算的消息不会得到回复。/usage 可查看用量，/new 可降低每条消息的花费。"
         )))
     }
 
@@ -97,47 +98,71 @@ impl ChannelManager {
     pub(super) async fn usage(&self, incoming: &Incoming) -> Result<String> {
         let account =
             incoming.account(&self.project(Some((&incoming.channel, &incoming.place)))?.name);
-        let mut rows = vec![(Scope::Person, "You")];
-        rows.extend((!incoming.is_direct()).then_some((Scope::Chat, "This chat")));
+        let language = incoming.language();
+        let mut rows = vec![(Scope::Person, say!(language, "You", "你"))];
+        rows.extend(
+            (!incoming.is_direct()).then(|| (Scope::Chat, say!(language, "This chat", "本聊天"))),
+        );
         if incoming.standing == Standing::Owner {
-            rows.extend([(Scope::Project, "This project"), (Scope::Server, "The server")]);
+            rows.push((Scope::Project, say!(language, "This project", "本项目")));
+            rows.push((Scope::Server, say!(language, "The server", "服务器")));
         }
         let keys: Vec<_> = rows.iter().filter_map(|(scope, _)| account.key(*scope)).collect();
         let totals = self.store.totals(self.engine.gate.today(), &keys).await?;
 
-        let mut lines = vec!["Today:".to_owned()];
+        let mut lines = vec![say!(language, "Today:", "今天：")];
         for ((scope, name), totals) in rows.iter().zip(&totals) {
             let (_, limit) = limits(self.engine.gate.budget(), *scope);
             let Totals { calls, cost, unpriced_calls, prompt_tokens, cached_tokens, .. } = totals;
-            let unpriced = if *unpriced_calls > 0 {
-                &format!(" and {unpriced_calls} calls of unknown price")
-            } else {
-                ""
+            let unpriced = match unpriced_calls {
+                0 => String::new(),
+                _ => say!(
+                    language,
+                    " and {unpriced_calls} calls of unknown price",
+                    "，另有 {unpriced_calls} 次调用价格未知"
+                ),
             };
             let hits = (100 * cached_tokens)
                 .checked_div(*prompt_tokens)
-                .map_or("unknown".into(), |rate| format!("{rate}%"));
-            lines.push(format!(
+                .map_or(say!(language, "unknown", "未知"), |rate| format!("{rate}%"));
+            lines.push(say!(
+                language,
                 "- {name}: {calls} calls, {:.0} of {} tokens, ${:.4} of ${}{unpriced}. Cache hits: {hits}.",
+                "- {name}：{calls} 次调用，{:.0} / {} 个 token，${:.4} / ${}{unpriced}。缓存命中率：{hits}。",
                 cost.tokens, limit.tokens, cost.dollars, limit.dollars,
             ));
         }
         let last_miss = totals.first().and_then(|own| own.last_miss);
-        lines.extend(last_miss.map(|miss| format!("\nYour last cache miss: {}.", explain(miss))));
+        lines.extend(last_miss.map(|miss| {
+            say!(
+                language,
+                "\nYour last cache miss: {}.",
+                "\n你上次未命中缓存的原因：{}。",
+                explain(language, miss)
+            )
+        }));
         Ok(lines.join("\n"))
     }
 }
 
-fn explain(miss: Miss) -> &'static str {
+fn explain(language: Language, miss: Miss) -> String {
     match miss {
-        Miss::Expired => "the cache had expired",
-        Miss::Compacted => "the conversation was compacted",
-        Miss::Pruned => "old tool output was pruned",
-        Miss::ModelChanged => "the model changed",
-        Miss::PromptChanged => "the rules, tools or project changed",
-        Miss::Repaired => "something that the provider refused was taken out",
-        Miss::NotKept => {
-            "the provider had not kept the conversation, which may be too short for its cache"
+        Miss::Expired => say!(language, "the cache had expired", "缓存已过期"),
+        Miss::Compacted => say!(language, "the conversation was compacted", "对话被压缩"),
+        Miss::Pruned => say!(language, "old tool output was pruned", "旧的工具输出被精简"),
+        Miss::ModelChanged => say!(language, "the model changed", "换了模型"),
+        Miss::PromptChanged => {
+            say!(language, "the rules, tools or project changed", "规则、工具或项目有变")
         }
+        Miss::Repaired => say!(
+            language,
+            "something that the provider refused was taken out",
+            "去掉了服务商拒绝的内容"
+        ),
+        Miss::NotKept => say!(
+            language,
+            "the provider had not kept the conversation, which may be too short for its cache",
+            "服务商没有缓存这段对话，可能是因为太短"
+        ),
     }
 }

@@ -1,47 +1,53 @@
 //! Takes a job through the engine to the outbox.
 
-use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use jiff::Timestamp;
 
 use super::{
-    ChannelManager,
+    ChannelManager, enclosures,
     job::{Action, Job, Sequel, Turn},
-    pairing::GROUP_OFFER,
+    outbox::{Reply, Ticket},
+    pairing,
     place::ChatSettings,
-    posts, silence,
+    posts,
+    progress::Progress,
+    queueing::Watch,
+    silence,
 };
-use crate::{agent::Answer, store::Purpose};
-
-/// A quick answer, or a quick silence, shows no typing at all.
-const TYPING_AFTER: Duration = Duration::from_millis(500);
-const TYPING_EVERY: Duration = Duration::from_secs(4);
-
-const BROKEN: &str =
-    "Something went wrong on my side, and the server's log has the cause. Please try again.";
-const RULES_CHANGED: &str =
-    "The project's rule files have changed. They apply once you review them with /rules.";
+use crate::{agent::Answer, language::say, store::Purpose};
 
 impl ChannelManager {
     /// Whatever happens, the task ends: in a reply, a notice, or silence.
     pub(super) async fn work(self: Arc<Self>, job: Arc<Job>) {
-        let outcome = tokio::select! {
-            biased;
-            () = job.stop.cancelled() => Ok(None),
-            outcome = AssertUnwindSafe(self.perform(&job)).catch_unwind() => {
-                outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")))
-            }
-            never = self.show_typing(&job) => match never {},
+        let progress = Progress::default();
+        let perform = async {
+            let outcome = tokio::select! {
+                biased;
+                () = job.stop.cancelled() => Ok(Reply::default()),
+                outcome = AssertUnwindSafe(self.perform(&job, &progress)).catch_unwind() => {
+                    outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")))
+                }
+            };
+            // It is past stopping now, and no longer counts as running.
+            job.stop.cancel();
+            outcome.inspect_err(|error| {
+                tracing::error!(session = job.session, "a turn failed: {error:#}")
+            })
         };
-        // It is past stopping now, and no longer counts as running.
-        job.stop.cancel();
-        let reply = outcome.unwrap_or_else(|error| {
-            tracing::error!(session = job.session, "a turn failed: {error:#}");
-            Some(BROKEN.to_owned())
-        });
+        let show = async { self.show_progress(&job, job.turn()?, &progress).await };
+        let (outcome, _) = tokio::join!(perform, show);
+
         let Some(ticket) = &job.ticket else { return self.idle.tidy(&job.session) };
+        let reply = outcome.unwrap_or_else(|_| {
+            Reply::from(say!(
+                self.outbox.language_of(ticket),
+                "Something went wrong on my side, and the server's log has the cause. Please try again.",
+                "我这边出错了，原因见服务器日志。请重试。"
+            ))
+        });
         if let Err(error) = self.outbox.reply(ticket, reply).await {
             tracing::error!(
                 session = job.session,
@@ -50,86 +56,117 @@ impl ChannelManager {
         }
     }
 
-    async fn perform(self: &Arc<Self>, job: &Job) -> Result<Option<String>> {
-        let (Action::Answer(turn) | Action::Compact(turn)) = &job.action else {
-            self.store.archive(&job.session).await?;
-            return Ok(Some("Started a new conversation.".to_owned()));
+    async fn perform(self: &Arc<Self>, job: &Job, progress: &Progress) -> Result<Reply> {
+        let (turn, answer) = match &job.action {
+            Action::Switch(switch, language) => {
+                let task = job.ticket.as_ref().map(|ticket| ticket.task).unwrap_or_default();
+                return Ok(self.switch(&job.session, *switch, task, *language).await?.into());
+            }
+            Action::Compact(turn) => {
+                let purpose = if job.ticket.is_some() {
+                    Purpose::Compaction
+                } else {
+                    Purpose::IdleCompaction
+                };
+                let _slot = self.turn_slots.acquire().await?;
+                (
+                    turn,
+                    self.engine
+                        .compact(
+                            &self.current_transcript(&job.session).await?,
+                            &turn.assignment,
+                            purpose,
+                        )
+                        .await?,
+                )
+            }
+            Action::Answer(turn, reading) => {
+                let watch =
+                    Watch { manager: self, job, turn, started_at: Timestamp::now(), progress };
+                let (reading, ()) = tokio::join!(reading.clone(), watch.await_rest_of_album());
+                let _webhook_slot = match turn.webhook_token {
+                    Some(_) => Some(self.webhook_slots.acquire().await?),
+                    None => None,
+                };
+                let (_slot, assignment) = (self.turn_slots.acquire().await?, &turn.assignment);
+                self.reset_if_due(&job.session, turn.resets, assignment.task, assignment.at)
+                    .await?;
+                let transcript = self.current_transcript(&job.session).await?;
+                let mut answer =
+                    self.engine.run(&transcript, assignment, &reading.utterance, &watch).await?;
+                answer.notices.extend_from_slice(&reading.notices);
+                (turn, answer)
+            }
         };
-        let Answer { said, notices, overrun, cut_short, compact_in } =
-            self.consult_engine(job, turn).await?;
         // Nobody comes back to a webhook task's session.
-        if let Some(delay) = compact_in.filter(|_| job.sender.is_some()) {
+        if let Some(delay) = answer.compact_in.filter(|_| job.sender.is_some()) {
             self.compact_when_idle(
                 Job::unasked(job.session.clone(), Action::Compact(turn.clone())),
                 delay,
             );
         }
-        if job.ticket.is_none() {
-            return Ok(None);
+        match &job.ticket {
+            Some(ticket) => self.compose(job, ticket, turn, answer).await,
+            None => Ok(Reply::default()),
         }
-        let mut paragraphs: Vec<_> = silence::filter(&said).into_iter().chain(notices).collect();
-        if let Some(overrun) = overrun {
-            paragraphs
-                .extend(self.report_overrun(&overrun, &turn.assignment.account, cut_short).await?);
-        }
-        if paragraphs.is_empty() {
-            return Ok(None);
-        }
-        self.follow_up(turn, paragraphs).await.map(Some)
     }
 
-    async fn consult_engine(&self, job: &Job, turn: &Turn) -> Result<Answer> {
-        let _webhook_slot = match turn.webhook_token {
-            Some(_) => Some(self.webhook_slots.acquire().await?),
-            None => None,
+    async fn compose(
+        &self,
+        job: &Job,
+        ticket: &Ticket,
+        turn: &Arc<Turn>,
+        answer: Answer,
+    ) -> Result<Reply> {
+        let Answer { said, notices, overrun, cut_short, pause, .. } = answer;
+        let (mut reply, failures) = match (silence::filter(&said), &ticket.route) {
+            (Some(said), Some(route)) => {
+                let (reply, failures) = enclosures::enclose(turn, &said).await?;
+                let chatter = &self.channels.named(&route.channel)?.chatter;
+                if job.sender.is_some() {
+                    chatter.note(&route.destination.chat, None, &reply.text, Some(&job.session));
+                }
+                posts::add_at(&self.store, route, ticket.task, &failures).await?;
+                (reply, failures)
+            }
+            _ => Default::default(),
         };
-        let _slot = self.turn_slots.acquire().await?;
-        let purpose =
-            if job.ticket.is_some() { Purpose::Compaction } else { Purpose::IdleCompaction };
-        match job.action {
-            Action::Compact(_) => {
-                self.engine.compact(&job.session, &turn.assignment, purpose).await
-            }
-            _ => self.engine.run(&job.session, &turn.assignment).await,
+        reply.extend(failures.into_iter().chain(notices));
+        if let Some(overrun) = overrun {
+            reply.extend(self.report_overrun(&overrun, &turn.assignment, cut_short).await?);
         }
+        if let Some(pause) = pause {
+            let Reply { text, buttons, .. } = self.put_question(ticket, turn, pause).await?;
+            reply.extend([text]);
+            reply.buttons = buttons;
+        }
+        if !reply.text.is_empty() {
+            let postscript = self.follow_up(turn, &reply.text).await?;
+            reply.extend(postscript);
+        }
+        Ok(reply)
     }
 
-    async fn follow_up(&self, turn: &Turn, mut paragraphs: Vec<String>) -> Result<String> {
-        let Turn { assignment, sequel, .. } = turn;
-        match sequel {
-            Sequel::Post(key) => {
-                posts::add(&self.store, key, assignment.task, &paragraphs.join("\n\n")).await?
-            }
+    async fn follow_up(
+        &self,
+        Turn { assignment, sequel, .. }: &Turn,
+        text: &str,
+    ) -> Result<Option<String>> {
+        Ok(match sequel {
+            Sequel::Post(key) => posts::add(&self.store, key, assignment.task, text).await.and(Ok(None))?,
             Sequel::OfferGroup(key) => {
                 let offer =
                     |settings: &mut ChatSettings| !std::mem::replace(&mut settings.offered, true);
-                paragraphs
-                    .extend(self.store.update(key, offer).await?.then(|| GROUP_OFFER.to_owned()));
+                self.store.update(key, offer).await?.then(|| pairing::group_offer(assignment.language))
             }
-            Sequel::CheckRules => {
-                let has_news = self.engine.rules.has_news(&assignment.caller.project).await?;
-                paragraphs.extend(has_news.then(|| RULES_CHANGED.to_owned()));
-            }
-            Sequel::Nothing => {}
-        }
-        Ok(paragraphs.join("\n\n"))
-    }
-
-    async fn show_typing(&self, job: &Job) -> Infallible {
-        let route = job
-            .ticket
-            .as_ref()
-            .and_then(|ticket| ticket.route.as_ref())
-            .filter(|_| job.sender.is_some());
-        let Some((route, Ok(channel))) =
-            route.map(|route| (route, self.channels.named(&route.channel)))
-        else {
-            return std::future::pending().await;
-        };
-        sleep(TYPING_AFTER).await;
-        loop {
-            channel.adapter.typing(&route.destination).await;
-            sleep(TYPING_EVERY).await;
-        }
+            Sequel::CheckRules => self.engine.rules.has_news(&assignment.caller.project).await?.then(|| {
+                say!(
+                    assignment.language,
+                    "The project's rule files have changed. They apply once you review them with /rules.",
+                    "项目的规则文件有改动，用 /rules 审阅后才会生效。"
+                )
+            }),
+            Sequel::Nothing => None,
+        })
     }
 }

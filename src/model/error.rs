@@ -4,6 +4,8 @@ use parlor_channel::{http, text::shorten};
 use reqwest::Response;
 use serde_json::Value;
 
+use crate::language::{Language, say};
+
 /// How providers say that a conversation is too long. Few have a code for it.
 const TOO_LONG: [&str; 11] = [
     "prompt is too long",
@@ -27,11 +29,10 @@ const FILTERED: [&str; 3] = ["policy_violation", "flagged", "moderation"];
 const PASSING: [&str; 7] =
     ["overloaded", "server", "internal", "timeout", "unavailable", "rate_limit", "api_error"];
 
-/// The text is for people in the chat. The provider's own words may name the account, so they go
-/// to the log alone.
+/// The provider's own words may name the account, so each `detail` goes to the log alone.
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.notice(Language::English))]
 pub enum ModelError {
-    #[error("The model is not answering ({reason}). Please try again in a while.")]
     Unavailable {
         reason: String,
         detail: String,
@@ -39,27 +40,71 @@ pub enum ModelError {
         /// The provider itself said so, with a 429 or a 5xx.
         overloaded: bool,
     },
-    #[error(
-        "The model's provider refused access (HTTP {status}). An owner should check the key, the model's name and the balance."
-    )]
-    Denied { status: u16, detail: String },
-    #[error(
-        "The model's provider rejected this request, so it is left out of the conversation. The server's log has the reason."
-    )]
-    Rejected { detail: String },
-    #[error("This is too long for the model, so it is left out of the conversation.")]
-    TooLong { detail: String },
-    #[error("The model's provider rejected its own earlier reasoning.")]
-    StaleReasoning { detail: String },
-    #[error("The model takes no images.")]
-    NoImages { detail: String },
-    #[error("The model declined this request, so it is left out of the conversation.")]
+    Denied {
+        status: u16,
+        detail: String,
+    },
+    Rejected {
+        detail: String,
+    },
+    TooLong {
+        detail: String,
+    },
+    StaleReasoning {
+        detail: String,
+    },
+    NoImages {
+        detail: String,
+    },
     Declined,
-    #[error("The model used up its output limit before it answered.")]
     OutOfRoom,
 }
 
 impl ModelError {
+    /// For people in the chat.
+    pub fn notice(&self, language: Language) -> String {
+        match self {
+            Self::Unavailable { reason, .. } => say!(
+                language,
+                "The model is not answering ({reason}). Please try again in a while.",
+                "模型没有响应（{reason}）。请稍后重试。"
+            ),
+            Self::Denied { status, .. } => say!(
+                language,
+                "The model's provider refused access (HTTP {status}). An owner should check the key, the model's name and the balance.",
+                "模型服务商拒绝访问（HTTP {status}）。请所有者检查密钥、模型名称和余额。"
+            ),
+            Self::Rejected { .. } => say!(
+                language,
+                "The model's provider rejected this request, so it is left out of the conversation. The server's log has the reason.",
+                "模型服务商拒绝了这个请求，它不会留在对话中。原因见服务器日志。"
+            ),
+            Self::TooLong { .. } => say!(
+                language,
+                "This is too long for the model, so it is left out of the conversation.",
+                "内容超出了模型的长度上限，不会留在对话中。"
+            ),
+            Self::StaleReasoning { .. } => say!(
+                language,
+                "The model's provider rejected its own earlier reasoning.",
+                "模型服务商拒绝了它之前的推理内容。"
+            ),
+            Self::NoImages { .. } => {
+                say!(language, "The model takes no images.", "这个模型不支持图片。")
+            }
+            Self::Declined => say!(
+                language,
+                "The model declined this request, so it is left out of the conversation.",
+                "模型拒绝了这个请求，它不会留在对话中。"
+            ),
+            Self::OutOfRoom => say!(
+                language,
+                "The model used up its output limit before it answered.",
+                "模型还没作答就用完了输出额度。"
+            ),
+        }
+    }
+
     /// Whether sending the same turn again, as history, would fail again.
     pub fn blames_the_turn(&self) -> bool {
         matches!(

@@ -6,6 +6,7 @@ mod conversation;
 mod error;
 mod openai;
 mod responses;
+mod transcription;
 mod usage;
 
 use std::{pin::pin, time::Duration};
@@ -22,6 +23,7 @@ pub use self::{
         Caching, Conversation, Flaw, Image, Lifetime, Message, Reply, ToolCall, ToolSpec,
     },
     error::ModelError,
+    transcription::Transcriber,
     usage::{Cost, Usage, estimate_tokens},
 };
 use crate::{
@@ -39,8 +41,14 @@ trait Assembler: Default {
     /// Returns whether this was the last event.
     fn feed(&mut self, data: &str, usage: &mut Usage) -> Result<bool, ModelError>;
 
+    /// What the model has said so far.
+    fn text(&self) -> &str;
+
     fn finish(self) -> Result<Reply, ModelError>;
 }
+
+/// Is shown the text of a reply each time that it has grown.
+pub type Listener<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub struct Model {
     pub config: ModelConfig,
@@ -63,18 +71,29 @@ impl Model {
         &self,
         conversation: &Conversation<'_>,
         usage: &mut Usage,
+        listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
+        listener("");
         let reply = match self.config.api {
             Api::Anthropic => {
-                self.stream::<anthropic::Events>(anthropic::request(self, conversation), usage)
-                    .await
+                self.stream::<anthropic::Events>(
+                    anthropic::request(self, conversation),
+                    usage,
+                    listener,
+                )
+                .await
             }
             Api::Chat => {
-                self.stream::<chat::Chunks>(chat::request(self, conversation), usage).await
+                self.stream::<chat::Chunks>(chat::request(self, conversation), usage, listener)
+                    .await
             }
             Api::Responses => {
-                self.stream::<responses::Events>(responses::request(self, conversation), usage)
-                    .await
+                self.stream::<responses::Events>(
+                    responses::request(self, conversation),
+                    usage,
+                    listener,
+                )
+                .await
             }
         }?;
         if usage.estimated {
@@ -92,6 +111,7 @@ impl Model {
         &self,
         request: RequestBuilder,
         usage: &mut Usage,
+        listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let idle = self.config.idle_timeout;
         let response = timeout(idle, open(request)).await.map_err(|_| ModelError::silent())?;
@@ -119,6 +139,7 @@ impl Model {
                 let _ = timeout(DRAIN, events.next()).await;
                 break;
             }
+            listener(assembler.text());
         }
         assembler.finish()
     }

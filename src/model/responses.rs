@@ -117,6 +117,7 @@ fn items<'a>(model: &Model, conversation: &Conversation<'a>) -> Vec<Item<'a>> {
 
 #[derive(Default)]
 pub struct Events {
+    text: String,
     /// From `output_item.done`: the copies in other events may lack their reasoning.
     items: Vec<Value>,
     /// From the last event.
@@ -141,12 +142,17 @@ impl Assembler for Events {
         *usage = Usage::from_openai(&response["usage"]).unwrap_or(*usage);
         match kind.as_str() {
             "response.output_item.done" if item.is_object() => self.items.push(item),
+            "response.output_text.delta" => self.text.extend(delta),
             "response.completed" | "response.incomplete" => self.response = response,
             "response.failed" => return Err(ModelError::from_event(&response["error"])),
             "error" | "" => return Err(ModelError::from_event(&serde_json::from_str(data)?)),
             _ => {}
         }
         Ok(!self.response.is_null())
+    }
+
+    fn text(&self) -> &str {
+        &self.text
     }
 
     fn finish(mut self) -> Result<Reply, ModelError> {

@@ -44,6 +44,8 @@ pub struct Job<'a> {
     pub home: &'a Path,
     pub tmp: &'a Path,
     pub timeout: Duration,
+    /// By an owner. It may then run even where it cannot be confined.
+    pub approved: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,12 +57,9 @@ pub enum Ending {
 
 impl Sandbox {
     /// No command can read `private_paths`, unless it is given one of them to work in.
-    pub fn new(
-        landlock_level: Option<NonZeroU8>,
-        private_paths: Vec<PathBuf>,
-        at_once: usize,
-    ) -> Self {
-        let landlock = Landlock::probe(landlock_level);
+    pub fn new(landlock_level: Option<u8>, private_paths: Vec<PathBuf>, at_once: usize) -> Self {
+        let landlock = Landlock::probe(landlock_level.and_then(NonZeroU8::new))
+            .filter(|_| landlock_level != Some(0));
         Self { landlock, system: SystemPaths::new(private_paths), slots: Semaphore::new(at_once) }
     }
 
@@ -70,6 +69,10 @@ impl Sandbox {
             Some(level) => format!("Sandbox: {level} and seccomp."),
             None => format!("Sandbox: {UNAVAILABLE}"),
         }
+    }
+
+    pub fn cannot_confine(&self, project: &Project) -> bool {
+        project.sandboxed && self.landlock.is_none()
     }
 
     /// Passes what the command prints, on either stream, to `output`. Dropping the future ends the
@@ -110,7 +113,7 @@ impl Sandbox {
 
     async fn plan(&self, job: &Job<'_>) -> Result<Plan> {
         let Job { project, files, home, tmp, .. } = *job;
-        let confinement = if project.sandboxed {
+        let confinement = if project.sandboxed && !(job.approved && self.cannot_confine(project)) {
             let landlock = self.landlock.context(UNAVAILABLE)?;
             let system = self.system.current().await?;
             Some(Confinement {
@@ -137,7 +140,7 @@ impl Sandbox {
     }
 }
 
-const UNAVAILABLE: &str = "commands are refused, because this kernel has no Landlock to confine them. \
+const UNAVAILABLE: &str = "each command needs an owner's approval, because this kernel has no Landlock to confine it. \
     It needs Linux 5.13 or later; or set sandbox = \"off\" for the project.";
 
 async fn pump(from: &mut ChildStdout, to: &mut (dyn FnMut(&[u8]) + Send)) -> std::io::Result<()> {

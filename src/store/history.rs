@@ -22,6 +22,8 @@ pub enum Entry {
     /// For the first call of the last reply that has none yet.
     Outcome(Outcome),
     Loss(Loss),
+    /// The turn ends here, and the next one carries its work on.
+    Overtaken,
     Failure(Failure),
     /// At this size of the request.
     CompactionFailed(u64),
@@ -59,6 +61,7 @@ pub struct Turn {
     pub earlier_steps: usize,
     pub earlier_words: Vec<String>,
     pub loss: Option<Loss>,
+    pub overtaken: bool,
 }
 
 /// What had to be taken out before the provider would go on with a turn.
@@ -79,7 +82,12 @@ pub struct Request {
     /// What other tasks have posted to the chat since the last request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub posts: Vec<(TaskId, String)>,
+    /// What others have said there since then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chatter: Option<String>,
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,7 +97,7 @@ pub struct Step {
     pub outcomes: Vec<Outcome>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub output: String,
     pub failed: bool,
@@ -98,6 +106,23 @@ pub struct Outcome {
     pub saved_as: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+/// Something for people to decide, with which a call ends its turn.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    Question {
+        text: String,
+        options: Vec<String>,
+    },
+    /// The command as it is shown, and the call's arguments.
+    Approval {
+        command: String,
+        arguments: String,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -148,6 +173,7 @@ impl History {
                     step.outcomes.push(outcome);
                 }
             }
+            (Entry::Overtaken, Some(turn)) => turn.overtaken = true,
             (Entry::Loss(loss), Some(turn)) => turn.loss = Some(loss),
             (Entry::Failure(failure), Some(turn)) => turn.failure = Some(failure),
             (_, None) => {}
@@ -177,8 +203,9 @@ impl History {
 
 impl Turn {
     fn new(request: Request) -> Self {
-        let (steps, failure, cost, earlier_steps, earlier_words, loss) = Default::default();
-        Self { request, steps, failure, cost, earlier_steps, earlier_words, loss }
+        let (steps, failure, cost, earlier_steps, earlier_words, loss, overtaken) =
+            Default::default();
+        Self { request, steps, failure, cost, earlier_steps, earlier_words, loss, overtaken }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -190,7 +217,11 @@ impl Turn {
     }
 
     pub fn is_over(&self) -> bool {
-        self.is_answered() || self.failure.is_some()
+        self.is_answered() || self.failure.is_some() || self.overtaken || self.pause().is_some()
+    }
+
+    pub fn pause(&self) -> Option<&Pause> {
+        self.steps.last()?.outcomes.iter().find_map(|outcome| outcome.pause.as_ref())
     }
 
     pub fn is_withdrawn(&self) -> bool {

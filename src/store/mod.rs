@@ -16,10 +16,11 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use self::{
     embedded::Embedded,
     history::{
-        CacheState, Entry, Epoch, Failure, History, LastCall, Loss, Outcome, Request, Step, Turn,
+        CacheState, Entry, Epoch, Failure, History, LastCall, Loss, Outcome, Pause, Request, Step,
+        Turn,
     },
     ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
-    task::{Delivery, Route, Task, TaskId, WebhookTask, Work},
+    task::{Cause, Delivery, Route, Task, TaskId, WebhookTask, Work},
 };
 
 #[async_trait]
@@ -36,16 +37,13 @@ pub trait Store: Send + Sync {
     /// Opens a session's transcript for one writer, and returns what it holds so far.
     async fn claim(&self, session: &str) -> Result<(Box<dyn Claim>, History)>;
 
-    /// Sets the session's transcript aside, so that the next claim finds it empty.
-    async fn archive(&self, session: &str) -> Result<()>;
-
     /// Takes the task out of the inbox and puts its reply in the outbox, in one write.
     async fn finish(&self, task: TaskId, reply: Option<&Delivery>) -> Result<()>;
 
     /// What is yet to be delivered, oldest first.
     async fn outbox(&self) -> Result<Vec<Delivery>>;
 
-    /// Records how far a delivery has come. With no parts left, it leaves the outbox.
+    /// Records how far a delivery has come. Once complete, it leaves the outbox.
     async fn save_progress(&self, delivery: &Delivery) -> Result<()>;
 
     /// Adds a model call to the ledger, and to its day's totals.

@@ -1,12 +1,12 @@
 //! What the inbox and the outbox hold.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, path::PathBuf};
 
 use jiff::Timestamp;
-use parlor_channel::{Destination, Inbound};
+use parlor_channel::{Button, Destination, Inbound, PreviewId};
 use serde::{Deserialize, Serialize};
 
-use crate::ids;
+use crate::{ids, model::ToolCall};
 
 /// Counts up in the order of acceptance, from 1, and is never used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,6 +25,7 @@ pub enum Work {
     Message {
         channel: String,
         message: Box<Inbound>,
+        cause: Cause,
     },
     Webhook(WebhookTask),
     /// The server's own words, to someone who did not ask.
@@ -32,6 +33,24 @@ pub enum Work {
         key: String,
         route: Route,
         text: String,
+        buttons: Vec<Button>,
+    },
+}
+
+/// Why a message is work.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Addressed,
+    /// It was said in a group in which the bot reads everything.
+    Overheard,
+    Pressed,
+    /// The server wrote it, to carry a person's request on after a choice or a denial.
+    Decided,
+    /// The same, after an approval.
+    Approved {
+        call: ToolCall,
+        project: String,
     },
 }
 
@@ -47,7 +66,7 @@ impl Work {
     /// The same for each delivery of this work, and for no other.
     pub fn identity(&self) -> String {
         match self {
-            Self::Message { channel, message } => ids::digest(&[channel, message.id.as_str()]),
+            Self::Message { channel, message, .. } => ids::digest(&[channel, message.id.as_str()]),
             Self::Webhook(task) => ids::digest(&[&task.run_id]),
             Self::Notice { key, .. } => ids::digest(&["notice", "", key]),
         }
@@ -60,6 +79,12 @@ pub struct Route {
     pub destination: Destination,
 }
 
+impl Delivery {
+    pub fn is_complete(&self) -> bool {
+        self.parts_left.is_empty() && self.files_left.is_empty()
+    }
+}
+
 /// The reply to one task.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
@@ -70,8 +95,14 @@ pub struct Delivery {
     pub created_at: Timestamp,
     /// It need not wait for the chat's other deliveries.
     pub urgent: bool,
+    /// The message that the first part is to replace.
+    pub preview: Option<PreviewId>,
     /// Markdown, each within the platform's limit.
     pub parts_left: VecDeque<String>,
+    /// For the last part.
+    pub buttons: Vec<Button>,
+    /// They follow the parts.
+    pub files_left: Vec<PathBuf>,
     pub parts_done: usize,
     /// A part was refused, and the last one says so.
     pub ends_in_apology: bool,

@@ -70,7 +70,7 @@ fn replace_in(file: &Confined, arguments: &Arguments) -> Result<usize> {
                 "the result would be over {} MiB",
                 MAX_BYTES >> 20
             );
-            file.replace(&text.replace(&old, &new)).map(|()| count)
+            file.replace(text.replace(&old, &new)).map(|()| count)
         }
     }
 }

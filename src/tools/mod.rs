@@ -1,8 +1,11 @@
 //! The tools, and the one path that every call takes: look-up, rights, running, and output.
 
+mod approval;
 mod deadline;
 mod edit;
 mod excerpt;
+mod exchange;
+mod feedback;
 mod file_reader;
 mod glob;
 mod grep;
@@ -21,8 +24,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-pub use self::scope::open_regular;
 use self::{deadline::Deadline, output::Output};
+pub use self::{picture::picture_in, scope::open_regular};
 use crate::{
     config::Project,
     ids,
@@ -33,8 +36,15 @@ use crate::{
 };
 
 /// The model is offered all of them, whoever asks, so that everyone shares one cached prompt.
-const TOOLS: [Tool; 6] =
-    [terminal::TOOL, file_reader::TOOL, write::TOOL, edit::TOOL, glob::TOOL, grep::TOOL];
+const TOOLS: [Tool; 7] = [
+    terminal::TOOL,
+    file_reader::TOOL,
+    write::TOOL,
+    edit::TOOL,
+    glob::TOOL,
+    grep::TOOL,
+    feedback::TOOL,
+];
 /// Each tool keeps to less, in its own way. This is for what they miss.
 const MAX_RESULT_BYTES: usize = 48_000;
 /// Half of the blocking threads, which transcripts and DNS need too.
@@ -44,6 +54,8 @@ const FILE_TOOLS_AT_ONCE: usize = 8;
 #[derive(Clone)]
 pub struct Caller {
     pub level: Level,
+    /// So that a question can be answered.
+    pub is_person: bool,
     pub project: Arc<Project>,
     /// Holds the audience's own `files`, `home` and `tmp`.
     pub audience_dir: PathBuf,
@@ -64,6 +76,8 @@ struct Tool {
 struct Invocation<'a> {
     caller: &'a Caller,
     arguments: &'a str,
+    /// By an owner.
+    approved: bool,
     toolbox: &'a Toolbox,
 }
 
@@ -111,9 +125,9 @@ impl Content {
             }
             Self::Image { path, image } => Outcome {
                 output: "An image.".into(),
-                failed: false,
                 saved_as: Some(path),
                 image: Some(image),
+                ..Outcome::default()
             },
         }
     }
@@ -157,8 +171,8 @@ impl Toolbox {
         find(call).is_ok_and(|tool| tool.has_effects)
     }
 
-    pub async fn call(&self, caller: &Caller, call: &ToolCall) -> Outcome {
-        let result = self.run(caller, call).await;
+    pub async fn call(&self, caller: &Caller, call: &ToolCall, approved: bool) -> Outcome {
+        let result = self.run(caller, call, approved).await;
         tracing::debug!(tool = call.name, ok = result.is_ok(), "called a tool");
         result.unwrap_or_else(|error| Outcome {
             failed: true,
@@ -166,7 +180,7 @@ impl Toolbox {
         })
     }
 
-    async fn run(&self, caller: &Caller, call: &ToolCall) -> Result<Outcome> {
+    async fn run(&self, caller: &Caller, call: &ToolCall, approved: bool) -> Result<Outcome> {
         let tool = find(call)?;
         if caller.level < tool.needs {
             bail!(
@@ -176,7 +190,7 @@ impl Toolbox {
                 caller.level
             );
         }
-        (tool.run)(Invocation { caller, arguments: &call.arguments, toolbox: self }).await
+        (tool.run)(Invocation { caller, arguments: &call.arguments, approved, toolbox: self }).await
     }
 }
 

@@ -75,7 +75,13 @@ impl<'a> Output<'a> {
             Some(path) => format!("; all is in {path}"),
             None => String::new(),
         };
-        Outcome { output: self.excerpt.into_text(&rest), failed: false, saved_as, image: None }
+        Outcome {
+            output: self.excerpt.into_text(&rest),
+            failed: false,
+            saved_as,
+            image: None,
+            pause: None,
+        }
     }
 
     fn save(&mut self, bytes: &[u8]) -> Result<()> {

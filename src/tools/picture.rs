@@ -27,6 +27,11 @@ pub fn format_of(start: &[u8]) -> Option<ImageFormat> {
     image::guess_format(start).ok().filter(ImageFormat::reading_enabled)
 }
 
+/// `None` if the bytes are no image at all.
+pub fn picture_in(bytes: &[u8]) -> Option<Result<Image>> {
+    format_of(bytes).map(|format| prepare(bytes, format))
+}
+
 pub fn prepare(bytes: &[u8], format: ImageFormat) -> Result<Image> {
     // One at a time, since each may take much of a small server's memory.
     static DECODING: Mutex<()> = Mutex::new(());

@@ -109,7 +109,7 @@ pub fn lock_writes() -> MutexGuard<'static, ()> {
 
 impl Confined {
     /// Writes beside the file and renames, so that a crash or a full disk leaves the old text.
-    pub fn replace(&self, content: &str) -> Result<()> {
+    pub fn replace(&self, content: impl AsRef<[u8]>) -> Result<()> {
         // A link is written through, not replaced.
         let exists = self.root.symlink_metadata(&self.path).is_ok();
         let target = if exists { self.root.canonicalize(&self.path)? } else { self.path.clone() };
@@ -126,7 +126,7 @@ impl Confined {
             if exists {
                 file.set_permissions(self.root.metadata(&target)?.permissions())?;
             }
-            file.write_all(content.as_bytes())?;
+            file.write_all(content.as_ref())?;
             self.root.rename(&draft, &self.root, &target)
         };
         Ok(finish().inspect_err(|_| drop(self.root.remove_file(&draft)))?)

@@ -3,11 +3,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Invocation, Tool, output::Output};
+use super::{Invocation, Tool, approval, output::Output};
 use crate::{
     level::Level,
     sandbox::{Ending, Job},
-    store::Outcome,
+    store::{Outcome, Pause},
 };
 
 const DEFAULT_SECONDS: f64 = 60.0;
@@ -41,6 +41,25 @@ async fn run(call: Invocation<'_>) -> Result<Outcome> {
     let seconds =
         timeout.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_SECONDS).min(MAX_SECONDS);
     let project = &call.caller.project;
+    let unconfined = call.toolbox.sandbox.cannot_confine(project);
+    if !call.approved && (unconfined || approval::is_listed(&command, &project.approve)) {
+        ensure!(
+            call.caller.is_person,
+            "Not run: it needs an owner's approval, which this task cannot ask for."
+        );
+        let warning = unconfined.then(|| "# No sandbox\n".to_owned());
+        let shown = warning
+            .into_iter()
+            .chain(cwd.map(|cwd| format!("cd {cwd}\n")))
+            .chain([command])
+            .collect();
+        return Ok(Outcome {
+            output: "Not run yet: an owner has been asked to approve it. Do not try another way."
+                .into(),
+            pause: Some(Pause::Approval { command: shown, arguments: call.arguments.to_owned() }),
+            ..Outcome::default()
+        });
+    }
     let [files, home, tmp] = &call.caller.own_dirs()?;
     let cwd = std::path::Path::new(cwd.as_deref().unwrap_or_default());
     let job = Job {
@@ -53,6 +72,7 @@ async fn run(call: Invocation<'_>) -> Result<Outcome> {
         home,
         tmp,
         timeout: Duration::from_secs_f64(seconds),
+        approved: call.approved,
     };
     let mut printed = Output::new(call.caller, MAX_OUTPUT_BYTES);
     let ending = call.toolbox.sandbox.run(&job, &mut |bytes| printed.push(bytes)).await?;

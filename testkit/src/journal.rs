@@ -1,16 +1,24 @@
 use std::collections::{HashMap, VecDeque};
 
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
-use crate::loopback::{Shared, eventually, respond};
+use crate::{
+    Upload,
+    loopback::{Shared, eventually, respond},
+};
 
 /// A message of the bot's, as people see it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Shown {
+    pub id: String,
     pub chat: String,
     pub thread: Option<String>,
     pub text: String,
+    /// Their commands.
+    pub buttons: Vec<String>,
+    /// It is a stream that has not been finished.
+    pub growing: bool,
 }
 
 /// What a fake has seen, and the faults that a test has planned for it.
@@ -21,6 +29,9 @@ pub struct Journal(Shared<Entries>);
 struct Entries {
     calls: Vec<(String, Value)>,
     shown: Vec<Shown>,
+    files: Vec<Upload>,
+    /// What the platform holds, by key.
+    stock: HashMap<String, Upload>,
     violations: Vec<String>,
     planned: HashMap<String, VecDeque<Plan>>,
     serial: u64,
@@ -117,7 +128,60 @@ impl Journal {
     }
 
     pub(crate) fn show(&self, chat: &str, thread: Option<String>, text: &str) {
-        self.0.lock().shown.push(Shown { chat: chat.to_owned(), thread, text: text.to_owned() });
+        self.post(Shown {
+            chat: chat.to_owned(),
+            thread,
+            text: text.to_owned(),
+            ..Shown::default()
+        });
+    }
+
+    pub(crate) fn post(&self, message: Shown) {
+        self.0.lock().shown.push(message);
+    }
+
+    /// Gives a message another appearance, and says whether it exists.
+    pub(crate) fn edit(&self, id: &str, Shown { text, buttons, growing, .. }: Shown) -> bool {
+        let mut entries = self.0.lock();
+        let message = entries.shown.iter_mut().find(|shown| shown.id == id);
+        message
+            .map(|shown| (shown.text, shown.buttons, shown.growing) = (text, buttons, growing))
+            .is_some()
+    }
+
+    pub(crate) fn delete(&self, id: &str) {
+        self.0.lock().shown.retain(|shown| shown.id != id);
+    }
+
+    /// Puts a file on the platform, and returns its key.
+    pub fn stock(&self, name: &str, bytes: &[u8]) -> String {
+        let key = format!("file{}", self.serial());
+        let file = Upload { field: String::new(), name: name.to_owned(), bytes: bytes.to_vec() };
+        self.0.lock().stock.insert(key.clone(), file);
+        key
+    }
+
+    pub(crate) fn stocked(&self, key: &str) -> Option<Upload> {
+        self.0.lock().stock.get(key).cloned()
+    }
+
+    /// The answer to a download.
+    pub(crate) fn serve_file(&self, key: &str) -> Response {
+        let Some(Upload { name, bytes, .. }) = self.stocked(key) else {
+            return respond(404, Value::Null);
+        };
+        let name: String = name.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        ([("content-disposition", format!("attachment; filename*=UTF-8''{name}"))], bytes)
+            .into_response()
+    }
+
+    pub(crate) fn show_file(&self, file: Upload) {
+        self.0.lock().files.push(file);
+    }
+
+    /// Those that the bot has sent.
+    pub fn files(&self) -> Vec<Upload> {
+        self.0.lock().files.clone()
     }
 
     pub(crate) fn violation(&self, what: impl ToString) {

@@ -4,6 +4,7 @@
 //! The fakes are strict: they refuse what the real services refuse, and note it as a violation.
 //! They share no protocol code with the adapters, so that one mistake cannot be in both.
 
+mod body;
 pub mod discord;
 pub mod feishu;
 mod journal;
@@ -16,6 +17,7 @@ pub mod telegram;
 mod tls;
 pub mod wecom;
 
+pub use body::Upload;
 pub use journal::{Journal, Shown};
 pub use loopback::{Shared, client, eventually};
 pub use parlor::Parlor;

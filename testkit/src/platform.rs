@@ -34,6 +34,19 @@ pub trait FakePlatform: Send + Sync {
     /// Writes to the bot in private, or mentions it in a group. Over a webhook, this returns once
     /// the message is acknowledged.
     async fn say(&self, user: u32, group: Option<u32>, text: &str);
+
+    /// Speaks in a group, and not to the bot. Returns whether the platform passes that on.
+    async fn chat(&self, _user: u32, _group: u32, _text: &str) -> bool {
+        false
+    }
+
+    /// Sends the bot a file in private.
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]);
+
+    /// Presses a button with this command. Where there are no buttons, people type it.
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        self.say(user, group, command).await;
+    }
 }
 
 /// Where the server is listening, while it is.

@@ -4,15 +4,17 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use axum::{
-    Json, Router,
+    Router,
+    body::Bytes,
     extract::{Path, State},
+    http::HeaderMap,
     response::Response,
-    routing::post,
+    routing::{get, post},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    FakePlatform, Journal, Shared, Webhook,
+    FakePlatform, Journal, Shared, Shown, Upload, Webhook, body,
     loopback::{TICK, items, respond, serve, text},
 };
 
@@ -53,7 +55,14 @@ impl FakeTelegram {
         serve(|url| {
             let (journal, webhook, pending) = Default::default();
             let fake = Self { url, by_webhook, journal, webhook, pending };
-            (fake.clone(), Router::new().route("/{bot}/{method}", post(call)).with_state(fake))
+            let download = async |State(fake): State<Self>, Path(key): Path<String>| {
+                fake.journal.serve_file(&key)
+            };
+            let routes = Router::new().route("/{bot}/{method}", post(call));
+            let routes = routes
+                .without_v07_checks()
+                .route(&format!("/file/bot{TOKEN}/files/{{key}}"), get(download));
+            (fake.clone(), routes.with_state(fake))
         })
         .await
     }
@@ -115,6 +124,7 @@ impl FakeTelegram {
         Ok(self.pending.lock().iter().take(100).cloned().collect())
     }
 
+    /// Or edits it, if the body has its id.
     fn send_message(&self, body: &Value) -> Result<Value, String> {
         let raw = text(&body["text"]);
         let shown = if body["parse_mode"] == "HTML" { parse_html(raw)? } else { raw.to_owned() };
@@ -127,15 +137,50 @@ impl FakeTelegram {
         if body["message_thread_id"] == 1 {
             return Err("message thread not found".into());
         }
+        let rows = items(&body["reply_markup"]["inline_keyboard"]).iter();
+        let buttons: Vec<String> =
+            rows.flat_map(items).map(|button| text(&button["callback_data"]).into()).collect();
+        if buttons.iter().any(|data| !(1..=64).contains(&data.len())) {
+            return Err("BUTTON_DATA_INVALID".into());
+        }
+        let mut sent = self.own_message(body)?;
+        sent["text"] = json!(shown);
+        let message = Shown {
+            id: sent["message_id"].to_string(),
+            chat: sent["chat"]["id"].to_string(),
+            thread: body.get("message_thread_id").map(Value::to_string),
+            text: shown,
+            buttons,
+            growing: false,
+        };
+        match body.get("message_id") {
+            Some(id) if !self.journal.edit(&id.to_string(), message.clone()) => {
+                return Err("message to edit not found".into());
+            }
+            Some(_) => {}
+            None => self.journal.post(message),
+        }
+        Ok(sent)
+    }
+
+    fn take_upload(
+        &self,
+        body: &Value,
+        field: &str,
+        upload: Option<Upload>,
+    ) -> Result<Value, String> {
+        let is_meant = |upload: &Upload| {
+            upload.field == field || body[field] == format!("attach://{}", upload.field)
+        };
+        self.journal.show_file(upload.filter(is_meant).ok_or("there is no file in the request")?);
+        self.own_message(body)
+    }
+
+    fn own_message(&self, body: &Value) -> Result<Value, String> {
         let chat = body["chat_id"].as_i64().ok_or("chat not found")?;
-        self.journal.show(
-            &chat.to_string(),
-            body.get("message_thread_id").map(Value::to_string),
-            &shown,
-        );
         let chat = json!({"id": chat, "type": if chat < 0 { "supergroup" } else { "private" }});
         Ok(
-            json!({"message_id": self.journal.serial(), "from": bot(), "chat": chat, "date": 1_798_880_000, "text": shown}),
+            json!({"message_id": self.journal.serial(), "from": bot(), "chat": chat, "date": 1_798_880_000}),
         )
     }
 }
@@ -143,8 +188,10 @@ impl FakeTelegram {
 async fn call(
     State(fake): State<FakeTelegram>,
     Path((token, method)): Path<(String, String)>,
-    Json(body): Json<Value>,
+    headers: HeaderMap,
+    bytes: Bytes,
 ) -> Response {
+    let (body, upload) = body::read(&headers, &bytes).await;
     let method = method.to_lowercase();
     if let Some(planned) = fake.journal.enter(&method, &body).await {
         return planned;
@@ -159,7 +206,22 @@ async fn call(
         }
         "getupdates" => fake.get_updates(&body).await,
         "sendmessage" => fake.send_message(&body),
-        "sendchataction" => Ok(json!(true)),
+        "editmessagetext" => fake.send_message(&body),
+        "deletemessage" => {
+            fake.journal.delete(&body["message_id"].to_string());
+            Ok(json!(true))
+        }
+        "senddocument" | "sendphoto" => fake.take_upload(&body, &method["send".len()..], upload),
+        "getfile" => match fake.journal.stocked(text(&body["file_id"])) {
+            Some(file) if file.bytes.len() > 20 << 20 => {
+                return respond(400, refusal(400, "Bad Request: file is too big"));
+            }
+            Some(_) => Ok(
+                json!({"file_id": body["file_id"], "file_unique_id": "u", "file_path": format!("files/{}", text(&body["file_id"]))}),
+            ),
+            None => return respond(400, refusal(400, "Bad Request: invalid file_id")),
+        },
+        "sendchataction" | "answercallbackquery" => Ok(json!(true)),
         "setwebhook" if text(&body["url"]).starts_with("https://") => Ok(json!(true)),
         "setmycommands" if items(&body["commands"]).iter().all(is_menu_entry) => Ok(json!(true)),
         _ => Err(format!("bad call of {method}")),
@@ -246,5 +308,23 @@ impl FakePlatform for FakeTelegram {
             |group| self.mention(user, group, text),
         ))
         .await;
+    }
+
+    async fn chat(&self, user: u32, group: u32, text: &str) -> bool {
+        self.send(self.message(user, Some(group), text)).await;
+        true
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let mut message = self.message(user, None, "");
+        message["document"] = json!({"file_id": self.journal.stock(name, bytes), "file_name": name, "mime_type": "image/webp"});
+        self.send(message).await;
+    }
+
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        let mut message = self.message(user, group, "");
+        let from = std::mem::replace(&mut message["from"], bot());
+        let id = self.journal.serial().to_string();
+        self.offer(json!({"callback_query": {"id": id, "from": from, "message": message, "data": command}})).await;
     }
 }

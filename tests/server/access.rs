@@ -161,3 +161,29 @@ async fn a_guest_cannot_reach_the_home_that_a_groups_commands_use() {
     }
     assert_eq!(in_group(OWNER, "terminal", json!({"command": "ls -A ~"})).await, "token");
 }
+
+#[tokio::test]
+async fn an_owner_sets_a_persons_level_and_revokes_it() {
+    let mut world = World::usual().await;
+    assert_has(&world.ask(ALICE, "/level 2 all").await, "Only an owner");
+    assert_has(&world.ask(OWNER, "/level 1 off").await, "every right");
+    world.ask(OWNER, "/level 9 READ").await;
+    world.ask(OWNER, "/level 2 off").await;
+    world.restart().await;
+    assert_has(&world.ask(STRANGER, "/whoami").await, "level read");
+    assert_has(&world.ask(ALICE, "hello").await, "don't know you");
+    let list = world.ask(OWNER, "/level").await;
+    assert!(["2: off", "9: read", "2: /pair"].iter().all(|line| list.contains(line)), "{list}");
+}
+
+#[tokio::test]
+async fn feishu_speaks_chinese_unless_told_otherwise() {
+    let mut world =
+        World::prepare(parlor_testkit::feishu::FakeFeishu::by_socket().await, USUAL).await;
+    world.edit_config("language = 'en'", "");
+    world.start().await;
+    assert_has(&world.ask(STRANGER, "hello").await, "我还不认识你");
+    assert_has(&world.ask(ALICE, "/help").await, "开始新对话");
+    let refusal = parlor_testkit::model::Step::status(401, "no");
+    assert_has(&world.ask(ALICE, &world.scripted([refusal])).await, "拒绝访问");
+}

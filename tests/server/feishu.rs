@@ -150,11 +150,12 @@ async fn a_refused_post_falls_back_and_a_retry_keeps_its_uuid() {
     world.journal().refuse("send", 1, 400, json!({"code": 230_020, "msg": "rate limited"}));
     world.journal().refuse("send", 1, 400, json!({"code": 230_011, "msg": "recalled"}));
     world.journal().refuse("send", 1, 400, json!({"code": 230_099, "msg": "11310"}));
+    world.journal().refuse("send", 1, 400, json!({"code": 230_011, "msg": "recalled"}));
     assert_eq!(world.ask_in(ALICE, Some(1), "hi").await, "re: hi");
     let sends = world.journal().calls("send");
     assert_eq!(sends[0]["uuid"], sends[1]["uuid"]);
     assert_eq!(
-        json!([sends[3]["msg_type"], sends[3]["receive_id"]]),
+        json!([sends[4]["msg_type"], sends[4]["receive_id"]]),
         json!(["text", "oc_group_1"])
     );
 }

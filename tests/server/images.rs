@@ -94,3 +94,9 @@ async fn a_text_only_model_answers_without_the_image_and_the_person_is_told() {
         assert_eq!(with_images, usize::from(refusal.is_some()));
     }
 }
+
+pub fn small_png() -> Vec<u8> {
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    image::RgbImage::new(9, 9).write_to(&mut bytes, image::ImageFormat::Png).unwrap();
+    bytes.into_inner()
+}

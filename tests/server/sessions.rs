@@ -9,7 +9,7 @@ use crate::world::*;
 
 #[tokio::test]
 async fn bindings_decide_who_shares_a_history() {
-    // What Alice said in group 1 is known to: herself there, Bob there, herself in private.
+    // What the agent did for Alice in group 1 is known to: herself there, Bob there, herself in private.
     for (binding, expected) in [
         ("", [true, false, false]),
         ("binding = ':chat_user'", [true, false, false]),
@@ -17,7 +17,8 @@ async fn bindings_decide_who_shares_a_history() {
         ("binding = ':user'", [true, false, true]),
     ] {
         let world = World::with(Setup { channel: binding, ..USUAL }).await;
-        world.ask_in(ALICE, Some(1), "PLUM-731").await;
+        // All in the group hear what is said there, but not what a tool printed.
+        world.tool_in(ALICE, Some(1), "terminal", json!({"command": "echo PLUM-$((731))"})).await;
         let mut knows = Vec::new();
         for (user, group) in [(ALICE, Some(1)), (BOB, Some(1)), (ALICE, None)] {
             assert_eq!(world.ask_in(user, group, "recall").await, "re: recall");
@@ -43,7 +44,7 @@ async fn a_busy_session_queues_in_order_refuses_past_its_limit_and_holds_up_no_o
     assert_eq!(world.ask(BOB, "meanwhile").await, "re: meanwhile");
 
     world.parlor.write("workspace/go", "");
-    assert_eq!(world.answers(ALICE, 4).await[1..], ["done", "re: second", "re: third"]);
+    assert_eq!(world.answers(ALICE, 3).await[1..], ["re: second", "re: third"]);
     let last = world.model.last_request();
     assert_eq!(["] second", "] third", "fourth"].map(|words| last.mentions(words)), [1, 1, 0]);
 }
@@ -175,4 +176,35 @@ async fn a_commands_reply_passes_an_answer_that_is_stuck() {
     world.tell(ALICE, "stuck").await;
     world.journal().await_calls("sendmessage", 1).await;
     assert_has(&world.ask(ALICE, "/status").await, "Idle");
+}
+
+#[tokio::test]
+async fn bind_reaches_only_ones_own_earlier_conversations_in_this_chat() {
+    let mut world = World::usual().await;
+    for words in ["PLUM", "/new", "PEAR"] {
+        world.ask(ALICE, words).await;
+    }
+    assert_has(&world.ask(ALICE, "/list").await, "PLUM");
+    for (user, group) in [(BOB, None), (ALICE, Some(1))] {
+        assert_has(&world.ask_in(user, group, "/list").await, "no earlier");
+        assert_has(&world.ask_in(user, group, "/bind 1").await, "a number from");
+    }
+    for (command, remembered) in [("/bind 1", [2, 0]), ("/unbind", [0, 2])] {
+        world.ask(ALICE, command).await;
+        world.restart().await;
+        world.ask(ALICE, "which?").await;
+        assert_eq!(
+            ["PLUM", "PEAR"].map(|word| world.model.last_request().mentions(word)),
+            remembered
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_idle_reset_starts_afresh_and_keeps_the_old_conversation() {
+    let world = World::with(Setup { channel: "reset_idle_seconds = 0.001", ..USUAL }).await;
+    world.ask(ALICE, "PLUM").await;
+    world.ask(ALICE, "later").await;
+    assert_eq!(world.model.last_request().mentions("PLUM"), 0);
+    assert_has(&world.ask(ALICE, "/list").await, "PLUM");
 }

@@ -52,7 +52,8 @@ async fn feishu_is_asked_again_for_an_event_that_could_not_be_taken() {
     world.journal().await_texts("oc_group_1", 2).await;
     assert_eq!(
         (world.journal().calls("get").len(), world.journal().calls("connect").len()),
-        (2, 1)
+        (3, 1),
+        "refused, taken, and read for the turn"
     );
 }
 

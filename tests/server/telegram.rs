@@ -170,8 +170,8 @@ async fn only_what_is_meant_for_us_starts_a_turn() {
     world.journal().await_texts("-1001", 3).await;
     let words: Vec<_> =
         world.model.requests().iter().map(|request| request.words().to_owned()).collect();
-    let photo = "what is this\n[Image attached (unnamed), which you cannot open.]";
-    assert_eq!(words, ["你好👋", photo, "and then\n[Quoting:]\n> earlier"]);
+    let photo = "what is this\n[`Image` was attached, and could not be fetched.]";
+    assert_eq!(words, ["你好👋", photo, "and then\n[Quoting Demo:]\n> earlier"]);
 }
 
 #[tokio::test]

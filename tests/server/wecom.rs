@@ -30,7 +30,7 @@ async fn every_callback_vector_has_its_expected_reading() {
     let world = World::on(fake, Setup { tables: &tables, ..USUAL }).await;
     let received = || world.parlor.log().matches("received a message").count();
 
-    for (channel, messages) in [("app", 3), ("robot_webhook", 6)] {
+    for (channel, messages) in [("app", 4), ("robot_webhook", 7)] {
         let (url, before) = (world.parlor.url(&format!("/channels/{channel}")), received());
         let cases = |name: &str| vectors[channel][name].as_array().unwrap();
         for case in cases("url_verification").iter().chain(cases("rejected")) {

@@ -30,6 +30,8 @@ pub struct Setup<'a> {
     pub access: &'a str,
     pub channel: &'a str,
     pub project: &'a str,
+    /// With previews, a slow machine would change what the next message in a chat is.
+    pub live: bool,
     /// Further tables.
     pub tables: &'a str,
 }
@@ -41,6 +43,7 @@ pub const USUAL: Setup<'static> = Setup {
     access: "owners = ['<1>']\nallow = ['<2>', '<3>']",
     channel: "",
     project: "",
+    live: false,
     tables: "",
 };
 
@@ -76,7 +79,7 @@ impl<P: FakePlatform> World<P> {
     }
 
     pub fn configure(&self, setup: Setup<'_>) {
-        let Setup { api, top, model, access, channel, project, tables } = setup;
+        let Setup { api, top, model, access, channel, project, live, tables } = setup;
         let (model_keys, name, keys) =
             (self.model.keys(api), self.platform.name(), self.platform.keys());
         let config = format!(
@@ -84,7 +87,7 @@ impl<P: FakePlatform> World<P> {
              [retry]\nfirst_seconds = 0.01\nmax_seconds = 0.1\n\
              [models.main]\n{model_keys}{model}\n\
              [projects.default]\nworkspace = 'workspace'\n{project}\n\
-             [channels.{name}]\n{keys}{access}\n{channel}\n{tables}\n"
+             [channels.{name}]\n{keys}language = 'en'\nlive = {live}\n{access}\n{channel}\n{tables}\n"
         );
         let with_id = |config: String, user| {
             config.replace(&format!("<{user}>"), &self.platform.user_id(user))

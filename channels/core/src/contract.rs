@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::{Method, header::HeaderMap};
 
-use crate::{Chat, Destination, Event, Fault, Health};
+use crate::{
+    Attachment, Button, Chat, Destination, Event, Fault, File, Health, Inbound, PreviewId, UserId,
+};
 
 /// One configured connection to a chat platform.
 #[async_trait]
@@ -31,11 +33,65 @@ pub trait Channel: Send + Sync {
     /// Renders and sends one message. The outbox retries, so this does not.
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault>;
 
+    /// The key is as [`Part::idempotency_key`].
+    async fn send_file(&self, to: &Destination, file: &File, key: &str) -> Result<(), Fault>;
+
+    async fn fetch(&self, attachment: &Attachment) -> Result<File, Fault>;
+
+    /// Looks up what the platform's event left out of a message, and the pages that it links to.
+    /// Best effort, and only for a message that the agent will read.
+    async fn complete(&self, _message: &mut Inbound) -> Vec<Page> {
+        Vec::new()
+    }
+
+    /// For a platform whose events carry no names.
+    async fn name_of(&self, _person: &UserId) -> Option<String> {
+        None
+    }
+
+    /// Sends a message that can be changed. This and the next three need [`Capabilities::live`].
+    async fn open_preview(&self, _to: &Destination, _part: Part<'_>) -> Result<PreviewId, Fault> {
+        Err(no_previews())
+    }
+
+    async fn update_preview(
+        &self,
+        _to: &Destination,
+        _: &PreviewId,
+        _: Part<'_>,
+    ) -> Result<(), Fault> {
+        Err(no_previews())
+    }
+
+    /// Makes the preview the first part of the answer.
+    async fn finish_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        self.update_preview(to, shown, part).await
+    }
+
+    /// Removes the preview, or where that cannot be done, ends it with these words.
+    async fn retract_preview(
+        &self,
+        _to: &Destination,
+        _: &PreviewId,
+        _last_words: &str,
+    ) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Shows for a few seconds that an answer is being written. Best effort.
     async fn typing(&self, _to: &Destination) {}
 
     /// No answer will come: clears any placeholder that intake left in the chat. Best effort.
     async fn dismiss(&self, _to: &Destination) {}
+}
+
+fn no_previews() -> Fault {
+    Fault::Rejected("this platform shows no previews".into())
 }
 
 /// What the rest of the server needs to know about a platform.
@@ -49,6 +105,25 @@ pub struct Capabilities {
     pub webhook: bool,
     /// The pause between the parts of one answer.
     pub part_gap: Duration,
+    pub live: Option<Live>,
+}
+
+/// The terms on which a message may grow.
+#[derive(Clone, Copy, Debug)]
+pub struct Live {
+    /// The least time between two changes in one direct chat.
+    pub every: Duration,
+    /// From the request until the preview must have ended.
+    pub lifetime: Duration,
+    /// There is no other sign of life, so it opens even with nothing to show.
+    pub stands_for_typing: bool,
+}
+
+/// A document of the platform's own.
+pub struct Page {
+    pub name: String,
+    /// `None` if the sender may not read it, or it could not be had.
+    pub text: Option<String>,
 }
 
 /// One message of an answer.
@@ -63,6 +138,8 @@ pub struct Part<'a> {
     /// Set when more parts follow: a line of under 200 bytes, to append if the platform will take
     /// nothing after this one.
     pub if_cut_short: Option<&'a str>,
+    /// At most five. The text says what to type instead, so a platform may leave them out.
+    pub buttons: &'a [Button],
 }
 
 /// The server, as one channel sees it.

@@ -22,6 +22,9 @@ use crate::Secret;
 /// For a call that the other side should answer at once.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// For one that carries a file.
+pub const FILE_TIMEOUT: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Debug, Default)]
 pub enum Proxy {
     /// Whatever `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say.

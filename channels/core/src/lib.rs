@@ -6,6 +6,7 @@
 mod backoff;
 mod contract;
 mod fault;
+mod file;
 mod health;
 pub mod http;
 pub mod markdown;
@@ -18,12 +19,13 @@ pub mod text;
 mod token;
 
 pub use backoff::Backoff;
-pub use contract::{Ack, Callback, Capabilities, Channel, Host, Inbox, Part, Refusal};
+pub use contract::{Ack, Callback, Capabilities, Channel, Host, Inbox, Live, Page, Part, Refusal};
 pub use fault::Fault;
+pub use file::{File, MAX_FILE_BYTES};
 pub use health::{Health, Link};
 pub use message::{
-    Attachment, AttachmentKind, Chat, ChatId, ChatKind, Destination, Event, Inbound, MessageId,
-    Quote, ReplyHandle, Sender, ThreadId, UserId,
+    Attachment, AttachmentKind, Button, Chat, ChatId, ChatKind, Destination, Event, Inbound,
+    MessageId, PreviewId, Quote, ReplyHandle, Sender, ThreadId, UserId,
 };
 pub use secret::{Secret, constant_time_eq, redact};
 pub use setup::{BadConfig, BaseUrl, ChannelConfig, CommandInfo, Id, Setup};

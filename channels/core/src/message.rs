@@ -36,16 +36,35 @@ opaque_ids! {
     UserId,
     /// Unique within a channel, and the same each time the platform delivers the message.
     MessageId,
+    /// A message of the bot's that is still growing. Only its adapter reads it.
+    PreviewId,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// A person spoke to the bot. Chatter, edits and other bots' messages are not handed over.
+    /// A person spoke to the bot. Edits and other bots' messages are not handed over.
     Message(Box<Inbound>),
+    /// A person spoke in a group, and not to the bot.
+    Overheard(Box<Inbound>),
     /// The platform gave a group a new id.
     ChatMoved { from: ChatId, to: ChatId },
-    /// Someone pressed a button on a message of the bot's.
-    Press { by: UserId, data: String },
+    /// Someone pressed a [`Button`]. The text is its command.
+    Press(Box<Inbound>),
+}
+
+impl Event {
+    pub fn said(message: Inbound, to_the_bot: bool) -> Self {
+        if to_the_bot { message.into() } else { Self::Overheard(Box::new(message)) }
+    }
+}
+
+/// Pressing it is the same as typing its command, so it carries no rights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Button {
+    /// At most 80 bytes.
+    pub label: String,
+    /// At most 64 bytes.
+    pub command: String,
 }
 
 impl From<Inbound> for Event {
@@ -65,12 +84,15 @@ pub struct Inbound {
     pub text: String,
     pub quote: Option<Quote>,
     pub attachments: Vec<Attachment>,
+    /// The same for messages that were sent as one.
+    pub album: Option<String>,
 }
 
 impl Inbound {
     /// A message of text alone.
     pub fn new(id: MessageId, origin: Destination, sender: Sender, text: String) -> Self {
-        Self { id, origin, within: Vec::new(), sender, text, quote: None, attachments: Vec::new() }
+        let (within, quote, attachments, album) = Default::default();
+        Self { id, origin, within, sender, text, quote, attachments, album }
     }
 }
 
@@ -89,19 +111,28 @@ impl Sender {
 }
 
 /// A message that the sender replied to or forwarded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Quote {
     /// The platform's id for it.
     pub id: Option<String>,
+    pub author: Option<String>,
     pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
     pub kind: AttachmentKind,
-    /// What the adapter needs to fetch it.
+    /// The platform's id or address for it.
     pub key: String,
+    /// Whatever else the adapter needs to fetch it.
+    pub access: Option<String>,
     pub name: Option<String>,
+}
+
+impl Attachment {
+    pub fn new(kind: AttachmentKind, key: impl Into<String>, name: Option<String>) -> Self {
+        Self { kind, key: key.into(), access: None, name }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -63,7 +63,7 @@ impl Reader<'_> {
             Vec::new()
         };
         let event = self.message(&message).await;
-        self.known.note(&message, event.is_some());
+        self.known.note(&message, matches!(event, Some(Event::Message(_))));
         events.extend(event);
         events
     }
@@ -75,13 +75,15 @@ impl Reader<'_> {
             }
             _ => None,
         };
-        let mut inbound = message.for_us(self.me, our_role)?;
-        if message.guild_id.is_some() {
+        let mut event = message.read(self.me, our_role)?;
+        if let Event::Message(inbound) | Event::Overheard(inbound) = &mut event
+            && message.guild_id.is_some()
+        {
             let parent =
                 self.directory.parent(self.rest, message.channel_id, message.channel_type).await;
             inbound.within.splice(..0, parent.map(ChatId::new));
         }
-        Some(inbound.into())
+        Some(event)
     }
 }
 
@@ -120,7 +122,7 @@ mod tests {
             let (name, frame, expect) = (&case["name"], &case["event"], &case["expect"]);
             let (kind, json) = (frame["t"].as_str().unwrap(), frame["d"].to_string());
             let event = reader.dispatch(kind, &json).await.unwrap_or_default().events.pop();
-            assert_eq!(event.is_some(), expect["addressed"], "{name}");
+            assert_eq!(matches!(event, Some(Event::Message(_))), expect["addressed"], "{name}");
             if let Some(Event::Message(message)) = event {
                 let chat = &message.origin.chat.id;
                 let in_thread = json!(message.within) == json!([guild["channel_id"], guild["id"]]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parlor_channel::{
     BadConfig, Callback, Chat, ChatId, ChatKind, Destination, Event, Inbound, MessageId, Refusal,
-    ReplyHandle, UserId,
+    ReplyHandle,
 };
 use ring::signature::{ED25519, UnparsedPublicKey};
 use serde::Deserialize;
@@ -88,6 +88,8 @@ struct Interaction {
     user: Option<User>,
     #[serde(default)]
     data: Value,
+    #[serde(default)]
+    message: Value,
 }
 
 #[derive(Deserialize)]
@@ -100,29 +102,37 @@ impl Interaction {
         self.member.as_ref().map(|member| &member.user).or(self.user.as_ref())
     }
 
+    /// The interaction's own token would change the message that holds the button.
     fn press(&self) -> Option<Event> {
-        let data = self.data["custom_id"].as_str()?.to_owned();
-        Some(Event::Press { by: UserId::new(self.user()?.id), data })
+        let handle =
+            ReplyHandle::new(Handle::Message(Deserialize::deserialize(&self.message["id"]).ok()?));
+        Some(Event::Press(
+            self.inbound(self.data["custom_id"].as_str()?.to_owned(), handle)?.into(),
+        ))
     }
 
     fn command(&self) -> Option<Inbound> {
         let options = self.data["options"].as_array().into_iter().flatten();
         let arguments = options.filter_map(|option| option["value"].as_str());
         let words: Vec<_> = [self.data["name"].as_str()?].into_iter().chain(arguments).collect();
+        let handle =
+            Handle::Interaction { application_id: self.application_id, token: self.token.clone() };
+        self.inbound(
+            format!("/{}", words.join(" ")),
+            ReplyHandle::new(handle).expiring(TOKEN_LIFETIME),
+        )
+    }
 
+    fn inbound(&self, text: String, handle: ReplyHandle) -> Option<Inbound> {
         let shared = self.guild_id.is_some() || self.context == Some(CONTEXT_PRIVATE_CHANNEL);
         let kind = if shared { ChatKind::Group } else { ChatKind::Direct };
-        let token = self.token.clone();
-        let handle =
-            ReplyHandle::new(Handle::Interaction { application_id: self.application_id, token });
-        let origin = Destination {
-            chat: Chat::new(kind, self.channel_id?),
-            reply: Some(handle.expiring(TOKEN_LIFETIME)),
-        };
+        let origin = Destination { chat: Chat::new(kind, self.channel_id?), reply: Some(handle) };
         let parent = self.channel.as_ref().and_then(Place::thread_parent).map(ChatId::new);
         let within = parent.into_iter().chain(self.guild_id.map(ChatId::new)).collect();
-        let (id, text) = (MessageId::new(self.id), format!("/{}", words.join(" ")));
-        Some(Inbound { within, ..Inbound::new(id, origin, self.user()?.sender(), text) })
+        Some(Inbound {
+            within,
+            ..Inbound::new(MessageId::new(self.id), origin, self.user()?.sender(), text)
+        })
     }
 }
 
@@ -145,8 +155,11 @@ mod tests {
                     assert_eq!(message.text, format!("/{} {}", word("command"), word("text")));
                     assert_eq!(message.sender.id.as_str(), word("user_id"));
                 }
-                Some(Event::Press { by, data }) => {
-                    assert_eq!(json!([by, data]), json!([expect["user_id"], expect["custom_id"]]));
+                Some(Event::Press(press)) => {
+                    assert_eq!(
+                        json!([press.sender.id, press.text]),
+                        json!([expect["user_id"], expect["custom_id"]])
+                    );
                 }
                 _ => {
                     assert!(expect["user_id"].is_null(), "{}", case["name"]);

@@ -15,8 +15,9 @@ use std::{sync::Once, time::Duration};
 
 use async_trait::async_trait;
 use parlor_channel::{
-    Ack, BadConfig, BaseUrl, Callback, Capabilities, Channel, ChannelConfig, Chat, ChatKind,
-    CommandInfo, Destination, Fault, Host, Part, Refusal, Secret, Setup,
+    Ack, Attachment, BadConfig, BaseUrl, Callback, Capabilities, Channel, ChannelConfig, Chat,
+    ChatKind, CommandInfo, Destination, Fault, File, Host, Live, Part, PreviewId, Refusal, Secret,
+    Setup, http,
 };
 use serde::Deserialize;
 
@@ -66,6 +67,12 @@ impl Channel for Discord {
             shows: "Markdown, narrow tables",
             webhook: self.public_key.is_some(),
             part_gap: Duration::from_secs(1),
+            // A slash command's answer can be changed for fifteen minutes.
+            live: Some(Live {
+                every: Duration::from_millis(1200),
+                lifetime: Duration::from_secs(780),
+                stands_for_typing: false,
+            }),
         }
     }
 
@@ -97,7 +104,41 @@ impl Channel for Discord {
     }
 
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
+        send::message(&self.rest, to, part).await.map(drop)
+    }
+
+    async fn send_file(&self, to: &Destination, file: &File, key: &str) -> Result<(), Fault> {
+        send::file(&self.rest, to, file, key).await
+    }
+
+    /// The address is signed, and must not be sent the bot's token.
+    async fn fetch(&self, attachment: &Attachment) -> Result<File, Fault> {
+        File::download(
+            self.rest.http.get(&attachment.key).timeout(http::FILE_TIMEOUT).send().await?,
+        )
+        .await
+    }
+
+    async fn open_preview(&self, to: &Destination, part: Part<'_>) -> Result<PreviewId, Fault> {
         send::message(&self.rest, to, part).await
+    }
+
+    async fn update_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        send::edit(&self.rest, to, shown, part).await
+    }
+
+    async fn retract_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        _: &str,
+    ) -> Result<(), Fault> {
+        send::delete(&self.rest, to, shown).await
     }
 
     async fn typing(&self, to: &Destination) {

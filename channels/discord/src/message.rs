@@ -2,8 +2,8 @@
 //! types name only the fields in use.
 
 use parlor_channel::{
-    Attachment, AttachmentKind, Chat, ChatId, ChatKind, Destination, Inbound, Quote, ReplyHandle,
-    Sender,
+    Attachment, AttachmentKind, Chat, ChatId, ChatKind, Destination, Event, Inbound, Quote,
+    ReplyHandle, Sender,
     text::{cut_mentions, occurrences},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -54,6 +54,8 @@ struct Referenced {
     id: MessageId,
     author: User,
     content: Option<String>,
+    #[serde(default)]
+    attachments: Vec<File>,
 }
 
 #[derive(Deserialize)]
@@ -71,15 +73,18 @@ impl User {
 }
 
 impl Message {
-    /// The message, if a person meant it for us. `our_role` is the role that Discord makes for a
+    /// The message, if a person wrote it. `our_role` is the role that Discord makes for a
     /// bot, which people often pick in its place.
-    pub fn for_us(&self, me: UserId, our_role: Option<RoleId>) -> Option<Inbound> {
+    pub fn read(&self, me: UserId, our_role: Option<RoleId>) -> Option<Event> {
         let from_person = !self.author.bot && self.webhook_id.is_none();
         let addressed = self.guild_id.is_none()
             || self.mentions.iter().any(|user| user.id == me)
             || our_role.is_some_and(|role| self.mention_roles.contains(&role))
             || self.referenced_message.as_ref().is_some_and(|quoted| quoted.author.id == me);
-        if !(from_person && addressed && matches!(self.kind, ORDINARY | REPLY)) {
+        // Without the Message Content intent, Discord blanks all that does not mention our user.
+        let blanked =
+            self.content.is_empty() && self.attachments.is_empty() && self.guild_id.is_some();
+        if !from_person || !matches!(self.kind, ORDINARY | REPLY) || (blanked && !addressed) {
             return None;
         }
         let forms = [format!("<@{me}>"), format!("<@!{me}>")];
@@ -95,24 +100,32 @@ impl Message {
             reply: Some(ReplyHandle::new(Handle::Message(self.id))),
         };
         let id = parlor_channel::MessageId::new(self.id);
-        // Without the Message Content intent, Discord blanks all that does not mention our user.
-        let blanked =
-            self.content.is_empty() && self.attachments.is_empty() && kind == ChatKind::Group;
         let (text, quote) = if blanked { (BLANKED.to_owned(), None) } else { (text, self.quote()) };
-        Some(Inbound {
+        let quoted_files = self.referenced_message.iter().flat_map(|quoted| &quoted.attachments);
+        let message = Inbound {
             within: Vec::from_iter(self.guild_id.map(ChatId::new)),
             quote,
-            attachments: self.attachments.iter().map(File::attachment).collect(),
+            attachments: self
+                .attachments
+                .iter()
+                .chain(quoted_files)
+                .map(File::attachment)
+                .collect(),
             ..Inbound::new(id, origin, self.author.sender(), text)
-        })
+        };
+        Some(Event::said(message, addressed))
     }
 
     fn quote(&self) -> Option<Quote> {
-        if let Some(Referenced { id, content, .. }) = &self.referenced_message {
-            return Some(Quote { id: Some(id.to_string()), text: content.clone() });
+        if let Some(Referenced { id, author, content, .. }) = &self.referenced_message {
+            return Some(Quote {
+                id: Some(id.to_string()),
+                author: author.sender().name,
+                text: content.clone(),
+            });
         }
         let forwarded = self.message_snapshots[0]["message"]["content"].as_str()?;
-        Some(Quote { id: None, text: Some(forwarded.to_owned()) })
+        Some(Quote { text: Some(forwarded.to_owned()), ..Quote::default() })
     }
 }
 
@@ -124,6 +137,6 @@ impl File {
             Some("video") => AttachmentKind::Video,
             _ => AttachmentKind::File,
         };
-        Attachment { kind, key: self.url.clone(), name: self.filename.clone() }
+        Attachment::new(kind, &self.url, self.filename.clone())
     }
 }

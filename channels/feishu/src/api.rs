@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use parlor_channel::{BaseUrl, Fault, Secret, TokenCache, http};
-use reqwest::{Method, RequestBuilder};
+use parlor_channel::{BaseUrl, Fault, File, Secret, TokenCache, http};
+use reqwest::{Method, RequestBuilder, multipart::Form};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -72,8 +72,41 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<Answer, Fault> {
         let call = |token| exchange(self.request(method.clone(), path, body).bearer_auth(token));
-        let expired = |answer: &Answer| TOKEN_EXPIRED.contains(&answer.code);
-        self.token.call(|| self.fetch_token(), call, expired).await
+        self.token.call(|| self.fetch_token(), call, Answer::refuses_token).await
+    }
+
+    /// The `data` of a call that succeeds.
+    pub async fn data(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, Fault> {
+        Ok(self.call(method, path, body).await?.into_body()?["data"].take())
+    }
+
+    pub async fn upload(&self, path: &str, form: impl Fn() -> Form) -> Result<Value, Fault> {
+        let request =
+            || self.http.post(format!("{}/open-apis{path}", self.base)).timeout(http::FILE_TIMEOUT);
+        let call = |token| exchange(request().multipart(form()).bearer_auth(token));
+        self.token.call(|| self.fetch_token(), call, Answer::refuses_token).await?.into_body()
+    }
+
+    pub async fn download(&self, path: &str) -> Result<File, Fault> {
+        let request = || self.request(Method::GET, path, None).timeout(http::FILE_TIMEOUT);
+        let call = async |token| {
+            let response = request().bearer_auth(token).send().await?;
+            Ok(if response.status().is_success() {
+                Ok(response)
+            } else {
+                Err(read(response).await?)
+            })
+        };
+        let stale = |result: &Result<_, _>| result.as_ref().is_err_and(Answer::refuses_token);
+        match self.token.call(|| self.fetch_token(), call, stale).await? {
+            Ok(response) => File::download(response).await,
+            Err(refusal) => refusal.into_body().and(Err(Fault::Rejected("no file came".into()))),
+        }
     }
 
     async fn fetch_token(&self) -> Result<(String, Duration), Fault> {
@@ -100,7 +133,10 @@ impl Api {
 }
 
 async fn exchange(request: RequestBuilder) -> Result<Answer, Fault> {
-    let response = request.send().await?;
+    read(request.send().await?).await
+}
+
+async fn read(response: reqwest::Response) -> Result<Answer, Fault> {
     let status = response.status();
     let reset = response.headers().get("x-ogw-ratelimit-reset");
     let reset_seconds = reset.and_then(|value| value.to_str().ok()?.parse().ok());
@@ -111,6 +147,10 @@ async fn exchange(request: RequestBuilder) -> Result<Answer, Fault> {
 }
 
 impl Answer {
+    fn refuses_token(&self) -> bool {
+        TOKEN_EXPIRED.contains(&self.code)
+    }
+
     pub fn into_body(self) -> Result<Value, Fault> {
         let reason = format!("{} {}", self.code, self.body["msg"].as_str().unwrap_or_default());
         let advise = |advice: &str| Fault::Misconfigured(format!("{advice} ({reason})"));
@@ -123,6 +163,8 @@ impl Answer {
             230_006 => advise("add the Bot capability to the app"),
             // An earlier attempt at this message is still being sent.
             230_049 => Fault::Passing(reason),
+            // A press on the card is being handled.
+            200_810 => Fault::Passing(reason),
             // The long connection's service is busy.
             1 | 1_000_040_343 => Fault::Passing(reason),
             code if self.server_failed || TOKEN_EXPIRED.contains(&code) => Fault::Passing(reason),

@@ -38,9 +38,31 @@ impl Content {
             "file" => content.attach(AttachmentKind::File, &body, "file_key"),
             "audio" => content.attach(AttachmentKind::Audio, &body, "file_key"),
             "media" => content.attach(AttachmentKind::Video, &body, "file_key"),
+            "interactive" => content.add_card(&body),
+            "merge_forward" => {}
             other => content.text = format!("[a message of type {other}, which cannot be read]"),
         }
         Self { text: name_mentions(&content.text, mentions, me), ..content }
+    }
+
+    /// A file can be fetched only through the message that holds it.
+    pub fn of_message(mut self, id: &str) -> Self {
+        self.attachments.iter_mut().for_each(|file| file.access = Some(id.to_owned()));
+        self
+    }
+
+    /// Cards come in many shapes, all with their words under these keys.
+    fn add_card(&mut self, node: &Value) {
+        node.as_array().into_iter().flatten().for_each(|item| self.add_card(item));
+        for (key, value) in node.as_object().into_iter().flatten() {
+            match (key.as_str(), value.as_str()) {
+                ("json_card", Some(json)) => {
+                    self.add_card(&serde_json::from_str(json).unwrap_or_default())
+                }
+                ("title" | "text" | "content", Some(text)) => self.text += &format!("{text}\n"),
+                _ => self.add_card(value),
+            }
+        }
     }
 
     fn add_post(&mut self, post: &Value) {
@@ -68,7 +90,7 @@ impl Content {
 
     fn attach(&mut self, kind: AttachmentKind, node: &Value, key: &str) {
         let name = node["file_name"].as_str().map(str::to_owned);
-        self.attachments.push(Attachment { kind, key: string(node, key).to_owned(), name });
+        self.attachments.push(Attachment::new(kind, string(node, key), name));
     }
 }
 

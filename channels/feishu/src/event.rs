@@ -10,14 +10,18 @@ use crate::content::{Content, Mention};
 
 pub enum Reading {
     Message(Box<Received>),
-    Press { by: UserId, data: String },
+    Press(Box<Inbound>),
 }
 
 /// What is needed to answer a message.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Handle {
     pub message_id: String,
     pub root_id: Option<String>,
+    /// It forwards several messages.
+    pub is_bundle: bool,
+    /// The sender is of the app's own tenant.
+    pub is_colleague: bool,
 }
 
 /// What the payload means to us, if anything.
@@ -28,11 +32,12 @@ pub fn read(payload: &Value) -> Option<Reading> {
             .inspect_err(|error| tracing::warn!(%error, "skipped an unreadable message"))
             .ok()
             .filter(|received| received.sender.sender_type == "user")
-            .map(|received| Reading::Message(Box::new(received))),
-        Some("card.action.trigger") => Some(Reading::Press {
-            by: UserId::new(event["operator"]["open_id"].as_str()?),
-            data: event["action"]["value"].to_string(),
-        }),
+            .map(|received| {
+                let tenant = &event["sender"]["tenant_key"];
+                let is_colleague = tenant.is_string() && *tenant == payload["header"]["tenant_key"];
+                Reading::Message(Box::new(Received { is_colleague, ..received }))
+            }),
+        Some("card.action.trigger") => press(payload).map(|press| Reading::Press(Box::new(press))),
         event_type => {
             tracing::info!(event_type, "skipped an event of a kind that is not handled");
             None
@@ -40,11 +45,30 @@ pub fn read(payload: &Value) -> Option<Reading> {
     }
 }
 
+fn press(payload: &Value) -> Option<Inbound> {
+    let event = &payload["event"];
+    let (value, context) = (&event["action"]["value"], &event["context"]);
+    // A card can be forwarded, and its word on the chat is then wrong.
+    let here = Chat::new(ChatKind::Group, context["open_chat_id"].as_str()?);
+    let chat =
+        Chat::deserialize(&value["chat"]).ok().filter(|chat| chat.id == here.id).unwrap_or(here);
+    let handle =
+        Handle { message_id: context["open_message_id"].as_str()?.to_owned(), ..Handle::default() };
+    Some(Inbound::new(
+        MessageId::new(payload["header"]["event_id"].as_str()?),
+        Destination { chat, reply: Some(ReplyHandle::new(handle)) },
+        Sender::person(UserId::new(event["operator"]["open_id"].as_str()?), None),
+        value["command"].as_str().map_or_else(|| value.to_string(), str::to_owned),
+    ))
+}
+
 /// A person's message, which may or may not be meant for us.
 #[derive(Deserialize)]
 pub struct Received {
     sender: Author,
     message: Message,
+    #[serde(skip)]
+    is_colleague: bool,
 }
 
 #[derive(Deserialize)]
@@ -96,7 +120,9 @@ impl Received {
     pub fn into_inbound(self, me: Option<&str>) -> Inbound {
         let message = &self.message;
         let Content { text, attachments } =
-            Content::read(&message.message_type, &message.content, self.all_mentions(), me);
+            Content::read(&message.message_type, &message.content, self.all_mentions(), me)
+                .of_message(&message.message_id);
+        let is_bundle = message.message_type == "merge_forward";
         let kind = if self.is_direct() { ChatKind::Direct } else { ChatKind::Group };
         let thread = present(&message.thread_id).map(ThreadId::new);
         let origin = Destination {
@@ -104,11 +130,15 @@ impl Received {
             reply: Some(ReplyHandle::new(Handle {
                 message_id: message.message_id.clone(),
                 root_id: present(&message.root_id).map(str::to_owned),
+                is_bundle,
+                is_colleague: self.is_colleague,
             })),
         };
         let sender = Sender::person(UserId::new(&self.sender.sender_id.open_id), None);
+        let quoted = self.quoted_id().map(str::to_owned);
         Inbound {
-            quote: self.quoted_id().map(|id| Quote { id: Some(id.to_owned()), text: None }),
+            quote: (is_bundle || quoted.is_some())
+                .then(|| Quote { id: quoted, ..Quote::default() }),
             attachments,
             // A redelivery may come under a new event id, but keeps its message id.
             ..Inbound::new(MessageId::new(&message.message_id), origin, sender, text)
@@ -135,9 +165,12 @@ mod tests {
             let (name, expect) = (&case["name"], &case["expect"]);
             let received = match read(&case["payload"]).unwrap() {
                 Reading::Message(received) => received,
-                Reading::Press { by, data } => {
-                    let value: Value = serde_json::from_str(&data).unwrap();
-                    assert_eq!(&json!({"operator_open_id": by, "value": value}), expect);
+                Reading::Press(press) => {
+                    let value: Value = serde_json::from_str(&press.text).unwrap();
+                    assert_eq!(
+                        &json!({"operator_open_id": press.sender.id, "value": value}),
+                        expect
+                    );
                     continue;
                 }
             };

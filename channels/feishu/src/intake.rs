@@ -17,16 +17,16 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 pub async fn take(api: &Api, host: &Host, payload: &Value) -> Result<(), Fault> {
     let event = match event::read(payload) {
         Some(Reading::Message(received)) => {
-            let checked = tokio::time::timeout(LOOKUP_TIMEOUT, if_addressed(api, *received)).await;
-            checked.map_err(|_| Fault::Passing("Feishu's API is too slow".into()))??
+            let sorted = tokio::time::timeout(LOOKUP_TIMEOUT, sort(api, *received)).await;
+            Some(sorted.map_err(|_| Fault::Passing("Feishu's API is too slow".into()))??)
         }
-        Some(Reading::Press { by, data }) => Some(Event::Press { by, data }),
+        Some(Reading::Press(press)) => Some(Event::Press(press)),
         None => None,
     };
     host.inbox.accept(Vec::from_iter(event), None).await
 }
 
-async fn if_addressed(api: &Api, received: Received) -> Result<Option<Event>, Fault> {
+async fn sort(api: &Api, received: Received) -> Result<Event, Fault> {
     let me = if received.has_mentions() { Some(api.own_open_id().await?) } else { None };
     let addressed = received.is_direct()
         || me.is_some_and(|me| received.mentions(me))
@@ -34,5 +34,5 @@ async fn if_addressed(api: &Api, received: Received) -> Result<Option<Event>, Fa
             Some(quoted) => api.is_own_message(quoted).await?,
             None => false,
         };
-    Ok(addressed.then(|| received.into_inbound(me).into()))
+    Ok(Event::said(received.into_inbound(me), addressed))
 }

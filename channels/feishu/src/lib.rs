@@ -3,9 +3,13 @@
 mod api;
 mod callback;
 mod content;
+mod document;
 mod event;
 mod frame;
 mod intake;
+mod live;
+mod lookup;
+mod render;
 mod send;
 mod socket;
 
@@ -13,8 +17,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parlor_channel::{
-    Ack, BadConfig, BaseUrl, Callback, Capabilities, Channel, ChannelConfig, Chat, ChatKind,
-    Destination, Fault, Host, Part, Refusal, Secret, Setup,
+    Ack, Attachment, AttachmentKind, BadConfig, BaseUrl, Callback, Capabilities, Channel,
+    ChannelConfig, Chat, ChatKind, Destination, Fault, File, Host, Inbound, Live, Page, Part,
+    PreviewId, Refusal, Secret, Setup, UserId,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -22,6 +27,8 @@ use serde_json::json;
 use crate::{
     api::Api,
     callback::{Verified, Verifier},
+    live::{Card, Reactions},
+    lookup::Names,
 };
 
 #[derive(Deserialize)]
@@ -71,6 +78,8 @@ impl ChannelConfig for Config {
         Ok(Box::new(Feishu {
             api: Api::new(setup.http, base, self.app_id, self.app_secret),
             verifier,
+            names: Names::default(),
+            reactions: Reactions::default(),
         }))
     }
 }
@@ -79,6 +88,8 @@ struct Feishu {
     api: Api,
     /// `None` on a long connection.
     verifier: Option<Verifier>,
+    names: Names,
+    reactions: Reactions,
 }
 
 #[async_trait]
@@ -89,6 +100,12 @@ impl Channel for Feishu {
             shows: "Markdown",
             webhook: self.verifier.is_some(),
             part_gap: Duration::from_millis(250),
+            // A card stops streaming by itself after ten minutes.
+            live: Some(Live {
+                every: Duration::from_secs(1),
+                lifetime: Duration::from_secs(540),
+                stands_for_typing: false,
+            }),
         }
     }
 
@@ -122,10 +139,77 @@ impl Channel for Feishu {
     }
 
     fn fits(&self, markdown: &str) -> bool {
-        send::fits(markdown)
+        render::fits(markdown)
     }
 
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
-        send::message(&self.api, to, part).await
+        send::message(&self.api, to, part).await?;
+        self.dismiss(to).await;
+        Ok(())
+    }
+
+    async fn send_file(&self, to: &Destination, file: &File, key: &str) -> Result<(), Fault> {
+        send::file(&self.api, to, file, key).await
+    }
+
+    async fn fetch(
+        &self,
+        Attachment { kind, key, access, .. }: &Attachment,
+    ) -> Result<File, Fault> {
+        let message = access.as_deref().unwrap_or_default();
+        let kind = if *kind == AttachmentKind::Image { "image" } else { "file" };
+        self.api.download(&format!("/im/v1/messages/{message}/resources/{key}?type={kind}")).await
+    }
+
+    async fn complete(&self, message: &mut Inbound) -> Vec<Page> {
+        if let Err(fault) = lookup::fill_in_quote(&self.api, &self.names, message).await {
+            tracing::warn!(%fault, "could not look up a quoted message");
+        }
+        document::linked(&self.api, message).await
+    }
+
+    async fn name_of(&self, person: &UserId) -> Option<String> {
+        self.names.of(&self.api, person.as_str()).await
+    }
+
+    async fn open_preview(&self, to: &Destination, part: Part<'_>) -> Result<PreviewId, Fault> {
+        Card::open(&self.api, to, part).await
+    }
+
+    async fn update_preview(
+        &self,
+        _: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        Card::of(shown).write(&self.api, part.markdown).await
+    }
+
+    async fn finish_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        self.update_preview(to, shown, part).await?;
+        self.dismiss(to).await;
+        Card::of(shown).finish(&self.api).await
+    }
+
+    async fn retract_preview(
+        &self,
+        _: &Destination,
+        shown: &PreviewId,
+        _: &str,
+    ) -> Result<(), Fault> {
+        Card::of(shown).recall(&self.api).await
+    }
+
+    async fn typing(&self, to: &Destination) {
+        self.reactions.add(&self.api, to).await;
+    }
+
+    async fn dismiss(&self, to: &Destination) {
+        self.reactions.remove(&self.api, to).await;
     }
 }

@@ -1,11 +1,12 @@
-use parlor_channel::{ChatKind, Destination, Fault, Part};
+use parlor_channel::{ChatKind, Destination, Fault, File, Part};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{api::Api, event::Handle};
-
-/// Feishu takes 30 KB a request, counted after it has expanded the markup.
-const MAX_CONTENT_BYTES: usize = 20_000;
+use crate::{
+    api::{Answer, Api},
+    event::Handle,
+    render,
+};
 
 const BAD_CONTENT: i64 = 230_001;
 const TOO_LONG: i64 = 230_025;
@@ -14,17 +15,52 @@ const TARGET_RECALLED: i64 = 230_011;
 const THREAD_GONE: i64 = 230_019;
 const TARGET_AGGREGATED: i64 = 230_072;
 
-pub fn fits(markdown: &str) -> bool {
-    json!(post(&disarm_mentions(markdown)).to_string()).to_string().len() <= MAX_CONTENT_BYTES
+/// Tries each form in turn, from the richest to the plainest.
+pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
+    let card =
+        (!part.buttons.is_empty()).then(|| render::card(part.markdown, part.buttons, &to.chat));
+    let text = render::text(part.markdown);
+    for (msg_type, content) in
+        card.map(|card| ("interactive", card)).into_iter().chain([("post", render::post(&text))])
+    {
+        let answer = post(api, to, part.index, part.idempotency_key, msg_type, &content).await?;
+        if !matches!(answer.code, BAD_CONTENT | TOO_LONG | BAD_CARD) {
+            return answer.into_body().map(drop);
+        }
+    }
+    post(api, to, part.index, part.idempotency_key, "text", &json!({"text": text}))
+        .await?
+        .into_body()
+        .map(drop)
 }
 
-pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
-    let text = disarm_mentions(part.markdown);
-    let mut targets = reply_targets(to, part.index);
-    let (mut msg_type, mut content) = ("post", post(&text));
+pub async fn file(api: &Api, to: &Destination, file: &File, key: &str) -> Result<(), Fault> {
+    let (msg_type, mut uploaded) = if file.is_picture() {
+        (
+            "image",
+            api.upload("/im/v1/images", || file.form("image").text("image_type", "message"))
+                .await?,
+        )
+    } else {
+        let form =
+            || file.form("file").text("file_type", "stream").text("file_name", file.name.clone());
+        ("file", api.upload("/im/v1/files", form).await?)
+    };
+    post(api, to, 1, key, msg_type, &uploaded["data"].take()).await?.into_body().map(drop)
+}
+
+pub async fn post(
+    api: &Api,
+    to: &Destination,
+    index: usize,
+    key: &str,
+    msg_type: &str,
+    content: &Value,
+) -> Result<Answer, Fault> {
+    let mut targets = reply_targets(to, index);
     loop {
         // The same uuid delivers at most once, and a refused request may have used its own up.
-        let uuid = format!("{}{msg_type}{}", part.idempotency_key, targets.len());
+        let uuid = format!("{key}{msg_type}{}", targets.len());
         let mut body = json!({"msg_type": msg_type, "content": content.to_string(), "uuid": uuid});
         let path = if let Some(target) = targets.last() {
             body["reply_in_thread"] = json!(to.chat.thread.is_some());
@@ -36,12 +72,10 @@ pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), 
             format!("/im/v1/messages?receive_id_type={id_type}")
         };
         let answer = api.call(Method::POST, &path, Some(&body)).await?;
-        match answer.code {
-            TARGET_RECALLED | THREAD_GONE | TARGET_AGGREGATED if targets.pop().is_some() => {}
-            BAD_CONTENT | TOO_LONG | BAD_CARD if msg_type == "post" => {
-                (msg_type, content) = ("text", json!({"text": text}));
-            }
-            _ => return answer.into_body().map(drop),
+        if !matches!(answer.code, TARGET_RECALLED | THREAD_GONE | TARGET_AGGREGATED)
+            || targets.pop().is_none()
+        {
+            return Ok(answer);
         }
     }
 }
@@ -50,39 +84,12 @@ pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), 
 /// a group, the first part shows whom it answers.
 fn reply_targets(to: &Destination, index: usize) -> Vec<String> {
     match to.handle() {
-        Some(Handle { message_id, root_id }) if to.chat.thread.is_some() => {
+        Some(Handle { message_id, root_id, .. }) if to.chat.thread.is_some() => {
             root_id.into_iter().chain([message_id]).collect()
         }
         Some(Handle { message_id, .. }) if to.chat.kind == ChatKind::Group && index == 0 => {
             vec![message_id]
         }
         _ => Vec::new(),
-    }
-}
-
-fn post(markdown: &str) -> Value {
-    json!({"zh_cn": {"content": [[{"tag": "md", "text": markdown}]]}})
-}
-
-/// `<at …>` notifies people, the whole group included, and has no escape in posts or text.
-fn disarm_mentions(text: &str) -> String {
-    let mut pieces = text.split('<');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |disarmed, piece| {
-        let name = piece.split(|c: char| c.is_whitespace() || matches!(c, '>' | '/')).next();
-        let is_mention = name.is_some_and(|name| name.eq_ignore_ascii_case("at"));
-        disarmed + if is_mention { "＜" } else { "<" } + piece
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_at_tags_are_disarmed() {
-        let text = "<at user_id=\"all\"></at> <AT\nid=all> #include <atomic> v<at::T> i < at";
-        let expected = "＜at user_id=\"all\"></at> ＜AT\nid=all> #include <atomic> v<at::T> i < at";
-        assert_eq!(disarm_mentions(text), expected);
     }
 }

@@ -3,14 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use parlor_channel::{BaseUrl, Fault, Secret, http};
+use reqwest::{RequestBuilder, Response, multipart::Form};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use teloxide_core::requests::Payload;
 
 #[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
-    /// Holds the token.
+    /// Both hold the token.
     url: Arc<str>,
+    files_url: Arc<str>,
 }
 
 pub enum ApiError {
@@ -35,7 +37,8 @@ pub struct Parameters {
 
 impl Api {
     pub fn new(http: reqwest::Client, base: &BaseUrl, token: &Secret) -> Self {
-        Self { http, url: format!("{base}/bot{}", token.expose()).into() }
+        let under = |folder| format!("{base}{folder}/bot{}", token.expose()).into();
+        Self { http, url: under(""), files_url: under("/file") }
     }
 
     pub async fn call<P, T>(&self, payload: &P) -> Result<T, ApiError>
@@ -51,25 +54,42 @@ impl Api {
         P: Payload + Serialize,
         T: DeserializeOwned,
     {
-        #[derive(Deserialize)]
-        struct Success<T> {
-            result: T,
-        }
-
         // teloxide capitalises method names; not every Bot API proxy ignores case.
         let (initial, rest) = P::NAME.split_at(1);
         let url = format!("{}/{}{rest}", self.url, initial.to_lowercase());
-        let response = self.http.post(url).json(payload).timeout(timeout).send().await?;
-        let status = response.status();
-        let body = response.bytes().await?;
-        if let Ok(Success { result }) = serde_json::from_slice(&body) {
-            return Ok(result);
-        }
-        Err(serde_json::from_slice(&body).map_or_else(
-            |_| ApiError::Unanswered(Fault::Passing(format!("unreadable answer, HTTP {status}"))),
-            ApiError::Refused,
-        ))
+        exchange(self.http.post(url).json(payload).timeout(timeout)).await
     }
+
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        form: Form,
+    ) -> Result<T, ApiError> {
+        let request = self.http.post(format!("{}/{method}", self.url));
+        exchange(request.multipart(form).timeout(http::FILE_TIMEOUT)).await
+    }
+
+    pub async fn open_file(&self, path: &str) -> reqwest::Result<Response> {
+        self.http.get(format!("{}/{path}", self.files_url)).timeout(http::FILE_TIMEOUT).send().await
+    }
+}
+
+async fn exchange<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ApiError> {
+    #[derive(Deserialize)]
+    struct Success<T> {
+        result: T,
+    }
+
+    let response = request.send().await?;
+    let status = response.status();
+    let body = response.bytes().await?;
+    if let Ok(Success { result }) = serde_json::from_slice(&body) {
+        return Ok(result);
+    }
+    Err(serde_json::from_slice(&body).map_or_else(
+        |_| ApiError::Unanswered(Fault::Passing(format!("unreadable answer, HTTP {status}"))),
+        ApiError::Refused,
+    ))
 }
 
 impl From<reqwest::Error> for ApiError {

@@ -95,6 +95,12 @@ impl Writer {
                 self.block(&format!("<pre><code class=\"language-{language}\">"), "</code></pre>")
             }
             Tag::CodeBlock(_) => self.block("<pre>", "</pre>"),
+            Tag::Link { dest_url, .. } if dest_url.starts_with("user:") => {
+                match dest_url["user:".len()..].trim_start_matches('#').parse::<u64>() {
+                    Ok(id) => self.inline(&format!("<a href=\"tg://user?id={id}\">"), "</a>"),
+                    Err(_) => self.inline("", ""),
+                }
+            }
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 // `tg://` links mention people, and Telegram drops those with no scheme.
                 let web = dest_url.starts_with("https://") || dest_url.starts_with("http://");

@@ -7,8 +7,8 @@ use reqwest::Url;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use teloxide_core::{
-    payloads::{GetMe, GetUpdates, SetMyCommands, SetWebhook},
-    types::{AllowedUpdate, BotCommand},
+    payloads::{AnswerCallbackQuery, GetMe, GetUpdates, SetMyCommands, SetWebhook},
+    types::{AllowedUpdate, BotCommand, CallbackQueryId},
 };
 use tokio::sync::OnceCell;
 
@@ -63,8 +63,16 @@ impl Intake {
         }
         let events = Vec::from_iter(update::read(&callback.body, self.me().await?));
         host.inbox.accept(events, None).await?;
+        self.acknowledge_press(&callback.body);
         // Telegram would run a body as an API call.
         Ok(Ack::Empty)
+    }
+
+    fn acknowledge_press(&self, update: &[u8]) {
+        if let Some(id) = update::press_id(update) {
+            let (api, answer) = (self.api.clone(), AnswerCallbackQuery::new(CallbackQueryId(id)));
+            tokio::spawn(async move { api.call::<_, IgnoredAny>(&answer).await.ok() });
+        }
     }
 
     /// No update can be read before this is known, as any mention might be ours.
@@ -97,6 +105,7 @@ impl Intake {
             let updates = || updates.iter().map(|update| update.get().as_bytes());
             let events = updates().filter_map(|update| update::read(update, me)).collect();
             host.inbox.accept(events, None).await?;
+            updates().for_each(|update| self.acknowledge_press(update));
             // After a failure, only a poll that waited shows that long polls get through.
             if std::mem::replace(&mut proven, true) {
                 host.health.up();

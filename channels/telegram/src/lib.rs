@@ -2,6 +2,7 @@
 
 mod api;
 mod config;
+mod files;
 mod html;
 mod intake;
 mod send;
@@ -11,8 +12,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parlor_channel::{
-    Ack, BadConfig, Callback, Capabilities, Channel, ChannelConfig, Chat, ChatKind, Destination,
-    Fault, Host, Part, Refusal, Setup, ThreadId,
+    Ack, Attachment, BadConfig, Callback, Capabilities, Channel, ChannelConfig, Chat, ChatKind,
+    Destination, Fault, File, Host, Live, Part, PreviewId, Refusal, Setup, ThreadId,
 };
 
 pub use crate::config::Config;
@@ -45,6 +46,11 @@ impl Channel for Telegram {
             shows: "Markdown, narrow tables",
             webhook: self.intake.takes_webhooks(),
             part_gap: Duration::from_secs(1),
+            live: Some(Live {
+                every: Duration::from_millis(1200),
+                lifetime: Duration::from_secs(86_400),
+                stands_for_typing: false,
+            }),
         }
     }
 
@@ -70,7 +76,37 @@ impl Channel for Telegram {
     }
 
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
+        send::message(&self.api, to, part).await.map(drop)
+    }
+
+    async fn send_file(&self, to: &Destination, file: &File, _: &str) -> Result<(), Fault> {
+        files::send(&self.api, to, file).await
+    }
+
+    async fn fetch(&self, attachment: &Attachment) -> Result<File, Fault> {
+        files::fetch(&self.api, &attachment.key).await
+    }
+
+    async fn open_preview(&self, to: &Destination, part: Part<'_>) -> Result<PreviewId, Fault> {
         send::message(&self.api, to, part).await
+    }
+
+    async fn update_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        send::edit(&self.api, &to.chat, shown, part).await
+    }
+
+    async fn retract_preview(
+        &self,
+        to: &Destination,
+        shown: &PreviewId,
+        _: &str,
+    ) -> Result<(), Fault> {
+        send::delete(&self.api, &to.chat, shown).await
     }
 
     async fn typing(&self, to: &Destination) {

@@ -1,9 +1,10 @@
-use parlor_channel::{Chat, ChatKind, Destination, Fault, Part};
-use serde::de::IgnoredAny;
+use parlor_channel::{Button, Chat, ChatKind, Destination, Fault, Part, PreviewId};
+use serde::{Deserialize, de::IgnoredAny};
 use teloxide_core::{
-    payloads::{SendChatAction, SendMessage},
+    payloads::{DeleteMessage, EditMessageText, SendChatAction, SendMessage},
     types::{
-        ChatAction, ChatId, LinkPreviewOptions, MessageId, ParseMode, ReplyParameters, ThreadId,
+        ChatAction, ChatId, InlineKeyboardButton, InlineKeyboardMarkup, LinkPreviewOptions,
+        MessageId, ParseMode, ReplyParameters, ThreadId,
     },
 };
 
@@ -21,7 +22,13 @@ const NO_PREVIEW: LinkPreviewOptions = LinkPreviewOptions {
     show_above_text: false,
 };
 
-pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
+pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<PreviewId, Fault> {
+    #[derive(Deserialize)]
+    struct Sent {
+        #[serde(default)]
+        message_id: i32,
+    }
+
     let (chat_id, message_thread_id) = ids(&to.chat)?;
     let html::Rendered { html, plain } = html::render(part.markdown);
     // In a group, the first part shows whom it answers.
@@ -32,11 +39,12 @@ pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), 
         link_preview_options: Some(NO_PREVIEW),
         reply_parameters: reply_to
             .map(|id| ReplyParameters::new(MessageId(id)).allow_sending_without_reply()),
+        reply_markup: keyboard(part.buttons).map(Into::into),
         ..SendMessage::new(chat_id, html)
     };
     loop {
         let refused = match api.call(&request).await {
-            Ok(IgnoredAny) => return Ok(()),
+            Ok(Sent { message_id }) => return Ok(PreviewId::new(message_id)),
             Err(ApiError::Refused(refused)) if refused.error_code == 400 => refused,
             Err(error) => return Err(error.into()),
         };
@@ -52,11 +60,37 @@ pub async fn message(api: &Api, to: &Destination, part: Part<'_>) -> Result<(), 
     }
 }
 
+pub async fn edit(api: &Api, chat: &Chat, shown: &PreviewId, part: Part<'_>) -> Result<(), Fault> {
+    let request = EditMessageText {
+        parse_mode: Some(ParseMode::Html),
+        link_preview_options: Some(NO_PREVIEW),
+        reply_markup: keyboard(part.buttons),
+        ..EditMessageText::new(ids(chat)?.0, message_id(shown), html::render(part.markdown).html)
+    };
+    match api.call(&request).await {
+        Err(ApiError::Refused(refused)) if refused.description.contains("not modified") => Ok(()),
+        outcome => Ok(outcome.map(|IgnoredAny| ())?),
+    }
+}
+
+pub async fn delete(api: &Api, chat: &Chat, shown: &PreviewId) -> Result<(), Fault> {
+    Ok(api.call(&DeleteMessage::new(ids(chat)?.0, message_id(shown))).await.map(|IgnoredAny| ())?)
+}
+
 pub async fn typing(api: &Api, chat: &Chat) -> Result<(), Fault> {
     let (chat_id, message_thread_id) = ids(chat)?;
     let request =
         SendChatAction { message_thread_id, ..SendChatAction::new(chat_id, ChatAction::Typing) };
     Ok(api.call(&request).await.map(|IgnoredAny| ())?)
+}
+
+fn keyboard(buttons: &[Button]) -> Option<InlineKeyboardMarkup> {
+    let row = |button: &Button| [InlineKeyboardButton::callback(&button.label, &button.command)];
+    (!buttons.is_empty()).then(|| InlineKeyboardMarkup::new(buttons.iter().map(row)))
+}
+
+fn message_id(shown: &PreviewId) -> MessageId {
+    MessageId(shown.as_str().parse().unwrap_or_default())
 }
 
 fn ids(chat: &Chat) -> Result<(ChatId, Option<ThreadId>), Fault> {

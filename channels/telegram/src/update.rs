@@ -8,6 +8,7 @@ use parlor_channel::{
     Quote, ReplyHandle, Sender, ThreadId, UserId, text::cut_mentions,
 };
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 /// The bot's own identity.
 #[derive(Deserialize)]
@@ -36,6 +37,15 @@ pub fn id(update: &[u8]) -> Option<i32> {
     serde_json::from_slice(update).ok().map(|Numbered { update_id }| update_id)
 }
 
+/// The id by which a press must be answered, or its button keeps spinning.
+pub fn press_id(update: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Pressed {
+        callback_query: Press,
+    }
+    serde_json::from_slice(update).ok().map(|Pressed { callback_query }| callback_query.id)
+}
+
 /// What the update means to us, if anything.
 pub fn read(update: &[u8], me: &Me) -> Option<Event> {
     let update: Update = serde_json::from_slice(update)
@@ -46,8 +56,14 @@ pub fn read(update: &[u8], me: &Me) -> Option<Event> {
         Update { message: Some(message), update_id, .. } => {
             message.into_event(MessageId::new(format!("{}:{update_id}", me.id)), me)
         }
-        Update { callback_query: Some(Press { from, data }), .. } => {
-            Some(Event::Press { by: UserId::new(from.id), data })
+        Update {
+            callback_query: Some(Press { from, data, message: Some(message), .. }),
+            update_id,
+            ..
+        } => {
+            let id = MessageId::new(format!("{}:{update_id}", me.id));
+            let sender = Sender::person(UserId::new(from.id), from.first_name);
+            Some(Event::Press(Inbound::new(id, message.origin(), sender, data).into()))
         }
         Update { update_id, .. } => {
             tracing::info!(update_id, "skipped an update of a kind that is not handled");
@@ -65,8 +81,10 @@ struct Update {
 
 #[derive(Deserialize)]
 struct Press {
+    id: String,
     from: User,
     data: String,
+    message: Option<Message>,
 }
 
 #[derive(Deserialize)]
@@ -84,7 +102,8 @@ struct Message {
     entities: Vec<Entity>,
     reply_to_message: Option<Box<Message>>,
     quote: Option<Selection>,
-    forward_origin: Option<IgnoredAny>,
+    forward_origin: Option<Value>,
+    media_group_id: Option<String>,
     forum_topic_created: Option<IgnoredAny>,
     migrate_to_chat_id: Option<i64>,
     migrate_from_chat_id: Option<i64>,
@@ -95,6 +114,8 @@ struct Message {
     voice: Option<File>,
     #[serde(alias = "video_note")]
     video: Option<File>,
+    #[serde(alias = "location", alias = "contact", alias = "poll", alias = "dice")]
+    sticker: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -159,27 +180,40 @@ impl Message {
             (_, Some(to)) => return Some(moved(self.chat.id, to)),
             _ => {}
         }
-        let attachments = self.attachments();
-        if self.text.is_none() && attachments.is_empty() {
+        let mut attachments = self.attachments();
+        if self.text.is_none() && attachments.is_empty() && self.sticker.is_none() {
             tracing::debug!(self.message_id, "skipped a message with no text or file");
             return None;
         }
-        let kind = if self.chat.kind == "private" { ChatKind::Direct } else { ChatKind::Group };
-        let (text, quote) = if self.forward_origin.is_some() {
+        let origin = self.origin();
+        let kind = origin.chat.kind;
+        let ((mut text, addressed), quote) = if let Some(forward) = &self.forward_origin {
             // Forwarded words are not the sender's: they neither call the bot nor command it.
-            let quote = Quote { id: None, text: self.text.clone() };
-            (kind == ChatKind::Direct).then_some((String::new(), Some(quote)))?
+            let names = ["/sender_user/first_name", "/sender_user_name", "/chat/title"];
+            let author = names.iter().find_map(|path| forward.pointer(path)?.as_str());
+            let quote =
+                Quote { id: None, author: author.map(str::to_owned), text: self.text.clone() };
+            ((String::new(), kind == ChatKind::Direct), Some(quote))
         } else {
             (self.words_for(me, kind)?, self.quoted())
         };
+        text.extend(
+            self.sticker.map(|_| "[a sticker, place, contact or poll, which cannot be read]"),
+        );
+        attachments.extend(self.replied_to().into_iter().flat_map(Self::attachments));
+        let album = self.media_group_id.clone();
+        let message = Inbound::new(id, origin, self.sender()?, text);
+        Some(Event::said(Inbound { quote, attachments, album, ..message }, addressed))
+    }
+
+    fn origin(&self) -> Destination {
+        let kind = if self.chat.kind == "private" { ChatKind::Direct } else { ChatKind::Group };
         // Plain reply chains carry a thread id too.
         let thread = self.message_thread_id.filter(|_| self.is_topic_message).map(ThreadId::new);
-        let origin = Destination {
+        Destination {
             chat: Chat { thread, ..Chat::new(kind, self.chat.id) },
             reply: Some(ReplyHandle::new(self.message_id)),
-        };
-        let message = Inbound::new(id, origin, self.sender()?, text);
-        Some(Inbound { quote, attachments, ..message }.into())
+        }
     }
 
     /// Nobody, for a bot.
@@ -195,8 +229,9 @@ impl Message {
         }
     }
 
-    /// The text without our name and with the addresses of its links, if the message is meant for us.
-    fn words_for(&self, me: &Me, kind: ChatKind) -> Option<String> {
+    /// The text without our name and with the addresses of its links, and whether it is meant for
+    /// us. `None` for another bot's command.
+    fn words_for(&self, me: &Me, kind: ChatKind) -> Option<(String, bool)> {
         let text = self.text.as_deref().unwrap_or_default();
         let author_replied_to = self.replied_to().and_then(|message| message.from.as_ref());
         let mut addressed =
@@ -225,7 +260,8 @@ impl Message {
                 _ => {}
             }
         }
-        (addressed || !ours.is_empty()).then(|| cut_mentions(text, ours) + &links)
+        addressed |= !ours.is_empty();
+        Some((cut_mentions(text, ours) + &links, addressed))
     }
 
     /// In a topic, a message that replies to nothing points at the notice that opened the topic.
@@ -237,7 +273,8 @@ impl Message {
         let message = self.replied_to()?;
         let selected = self.quote.as_ref().map(|selection| &selection.text);
         let text = selected.or(message.text.as_ref()).cloned();
-        Some(Quote { id: Some(message.message_id.to_string()), text })
+        let author = message.from.as_ref().and_then(|author| author.first_name.clone());
+        Some(Quote { id: Some(message.message_id.to_string()), author, text })
     }
 
     fn attachments(&self) -> Vec<Attachment> {
@@ -248,11 +285,7 @@ impl Message {
             (AttachmentKind::Video, self.video.as_ref()),
         ];
         let attachment = |(kind, file): (_, Option<&File>)| {
-            file.map(|file| Attachment {
-                kind,
-                key: file.file_id.clone(),
-                name: file.file_name.clone(),
-            })
+            file.map(|file| Attachment::new(kind, &file.file_id, file.file_name.clone()))
         };
         files.into_iter().filter_map(attachment).collect()
     }
@@ -260,7 +293,7 @@ impl Message {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -293,13 +326,13 @@ mod tests {
                     let moved = format!(r#"{{"from":{from},"to":{to}}}"#);
                     assert_eq!(moved, id("migrate"), "{name}");
                 }
-                Some(Event::Press { by, data }) => {
+                Some(Event::Press(press)) => {
                     assert_eq!(
-                        (by.to_string(), json!(data)),
+                        (press.sender.id.to_string(), json!(press.text)),
                         (id("sender_id"), expect["data"].clone())
                     );
                 }
-                None => {
+                Some(Event::Overheard(_)) | None => {
                     assert_eq!(expect["addressed"], false, "{name}");
                     assert!(expect["migrate"].is_null() && expect["data"].is_null(), "{name}");
                 }

@@ -16,11 +16,19 @@ pub struct Answer {
     pub invaliduser: String,
     #[serde(default)]
     pub unlicenseduser: String,
+    #[serde(default)]
+    pub media_id: String,
+    /// On the long connection.
+    #[serde(default)]
+    pub body: Box<serde_json::Value>,
 }
 
 impl Answer {
     pub async fn to(request: RequestBuilder) -> Result<Self, Fault> {
-        let response = request.timeout(http::TIMEOUT).send().await?;
+        Self::read(request.timeout(http::TIMEOUT).send().await?).await
+    }
+
+    pub async fn read(response: reqwest::Response) -> Result<Self, Fault> {
         if let status @ (400 | 403 | 404 | 410) = response.status().as_u16() {
             return Err(Fault::Rejected(format!("HTTP {status}")));
         }

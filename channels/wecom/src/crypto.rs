@@ -20,22 +20,39 @@ const PAD_TO: usize = 32;
 const KEY_BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
 
+#[derive(Clone, Copy)]
+pub struct Key([u8; 32]);
+
+impl Key {
+    pub fn from_base64(text: &str) -> Option<Self> {
+        KEY_BASE64.decode(text.trim_end_matches('=')).ok()?.try_into().ok().map(Self)
+    }
+
+    pub fn decrypt(self, encrypted: &[u8]) -> Option<Vec<u8>> {
+        let cipher = cbc::Decryptor::<Aes256>::new(&self.0.into(), &self.iv().into());
+        let mut plain = cipher.decrypt_padded_vec::<NoPadding>(encrypted).ok()?;
+        let pad = *plain.last().filter(|pad| (1..=PAD_TO).contains(&usize::from(**pad)))?;
+        plain.truncate(plain.strip_suffix(vec![pad; pad.into()].as_slice())?.len());
+        Some(plain)
+    }
+
+    fn iv(self) -> [u8; 16] {
+        std::array::from_fn(|index| self.0[index])
+    }
+}
+
 pub struct Crypto {
     token: Secret,
-    key: [u8; 32],
-    iv: [u8; 16],
+    pub key: Key,
     /// The corp id for an app, and empty for a robot.
     receive_id: String,
 }
 
 impl Crypto {
     pub fn new(token: Secret, aes_key: &Secret, receive_id: &str) -> Result<Self, BadConfig> {
-        let decoded = KEY_BASE64.decode(aes_key.expose()).ok();
-        let key: [u8; 32] = decoded
-            .and_then(|key| key.try_into().ok())
+        let key = Key::from_base64(aes_key.expose())
             .ok_or_else(|| BadConfig::new("encoding_aes_key", "must be 43 letters and digits"))?;
-        let iv = std::array::from_fn(|index| key[index]);
-        Ok(Self { token, key, iv, receive_id: receive_id.to_owned() })
+        Ok(Self { token, key, receive_id: receive_id.to_owned() })
     }
 
     /// Answers the GET with which WeCom checks a newly saved URL.
@@ -67,16 +84,12 @@ impl Crypto {
             [&random, &length[..], message.as_bytes(), self.receive_id.as_bytes()].concat();
         let pad = PAD_TO - plain.len() % PAD_TO;
         plain.resize(plain.len() + pad, pad as u8);
-        let cipher = cbc::Encryptor::<Aes256>::new(&self.key.into(), &self.iv.into());
+        let cipher = cbc::Encryptor::<Aes256>::new(&self.key.0.into(), &self.key.iv().into());
         STANDARD.encode(cipher.encrypt_padded_vec::<NoPadding>(&plain))
     }
 
     fn decrypt(&self, encrypted: &str) -> Option<String> {
-        let cipher = cbc::Decryptor::<Aes256>::new(&self.key.into(), &self.iv.into());
-        let padded =
-            cipher.decrypt_padded_vec::<NoPadding>(&STANDARD.decode(encrypted).ok()?).ok()?;
-        let pad = *padded.last().filter(|pad| (1..=PAD_TO).contains(&usize::from(**pad)))?;
-        let plain = padded.strip_suffix(vec![pad; pad.into()].as_slice())?;
+        let plain = self.key.decrypt(&STANDARD.decode(encrypted).ok()?)?;
         let (length, rest) = plain.get(16..)?.split_first_chunk()?;
         let (message, receive_id) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         (receive_id == self.receive_id.as_bytes())
@@ -94,6 +107,20 @@ mod tests {
 
     fn text(value: &Value) -> &str {
         value.as_str().unwrap()
+    }
+
+    #[test]
+    fn every_media_vector_is_decrypted_or_refused() {
+        for case in vectors()["media"].as_array().unwrap() {
+            let key = Key::from_base64(text(&case["aeskey"])).unwrap();
+            let plain = key.decrypt(&STANDARD.decode(text(&case["ciphertext_base64"])).unwrap());
+            assert_eq!(
+                plain.map(hex::encode).as_deref(),
+                case["plaintext_hex"].as_str(),
+                "{}",
+                case["name"]
+            );
+        }
     }
 
     fn crypto(token: &str, key: &Value, receive_id: &str) -> Crypto {

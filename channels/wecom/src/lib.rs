@@ -3,6 +3,7 @@
 mod answer;
 mod app;
 mod crypto;
+mod render;
 mod robot;
 
 use std::num::{NonZeroU16, NonZeroUsize};
@@ -77,11 +78,6 @@ impl Config {
         let key = BadConfig::unless_set(self.encoding_aes_key.as_ref(), "encoding_aes_key", mode)?;
         Crypto::new(token, key, receive_id)
     }
-}
-
-/// `<@all>` and `<@userid>` may notify people, and have no escape but a zero-width space.
-fn disarm_mentions(text: &str) -> String {
-    text.replace("<@", "<\u{200b}@")
 }
 
 #[cfg(test)]

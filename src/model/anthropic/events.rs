@@ -8,6 +8,7 @@ use crate::model::{Assembler, ModelError, Reply, ToolCall, Usage};
 
 #[derive(Default)]
 pub struct Events {
+    text: String,
     blocks: BTreeMap<usize, Growing>,
     stop_reason: Option<String>,
     /// The counts as the stream opened, before any guess at the output.
@@ -89,6 +90,7 @@ impl Assembler for Events {
             }
             "content_block_delta" => {
                 used.add_streamed([&delta.text, &delta.thinking, &delta.partial_json]);
+                self.text.extend(delta.text.as_deref());
                 let growing = self.blocks.entry(index).or_default();
                 growing.extend("text", delta.text);
                 growing.extend("thinking", delta.thinking);
@@ -107,6 +109,10 @@ impl Assembler for Events {
             _ => {}
         }
         Ok(kind == "message_stop")
+    }
+
+    fn text(&self) -> &str {
+        &self.text
     }
 
     fn finish(self) -> Result<Reply, ModelError> {

@@ -123,6 +123,10 @@ impl Assembler for Chunks {
         error.map_or(Ok(false), |error| Err(ModelError::from_event(&error)))
     }
 
+    fn text(&self) -> &str {
+        &self.text
+    }
+
     fn finish(self) -> Result<Reply, ModelError> {
         let cut_off = match self.finish_reason.as_deref() {
             Some("stop" | "tool_calls") => false,

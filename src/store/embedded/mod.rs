@@ -170,11 +170,6 @@ impl Store for Embedded {
         Ok((Box::new(transcript), history))
     }
 
-    async fn archive(&self, session: &str) -> Result<()> {
-        let path = transcript::path(&self.sessions_dir, session);
-        Ok(spawn_blocking(move || transcript::archive(&path)).await??)
-    }
-
     async fn finish(&self, task: TaskId, reply: Option<&Delivery>) -> Result<()> {
         let reply = reply.map(serde_json::to_vec).transpose()?;
         let write = move |_: &Db, batch: &mut Batch| {
@@ -193,8 +188,7 @@ impl Store for Embedded {
 
     async fn save_progress(&self, delivery: &Delivery) -> Result<()> {
         let key = keys::outbox(delivery.task);
-        let rest =
-            (!delivery.parts_left.is_empty()).then(|| serde_json::to_vec(delivery)).transpose()?;
+        let rest = (!delivery.is_complete()).then(|| serde_json::to_vec(delivery)).transpose()?;
         let write = move |_: &Db, batch: &mut Batch| {
             match rest {
                 Some(rest) => batch.insert(key.as_str(), rest),

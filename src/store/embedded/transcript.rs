@@ -1,15 +1,14 @@
 //! A transcript is a file of JSON lines that only grows: the session's key, then its entries.
 
 use std::{
-    fs::{self, File},
-    io::{self, ErrorKind},
+    fs::File,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::Result;
 use async_trait::async_trait;
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::lines;
@@ -43,14 +42,6 @@ pub fn open(path: &Path, session: &str) -> io::Result<(Transcript, History)> {
     lines::read(&file, start, 1, path, |entry| history.apply(entry))?;
     let unsynced_folder = path.parent().filter(|_| length == 0).map(Path::to_owned);
     Ok((Transcript { file: Arc::new(file), unsynced_folder }, history))
-}
-
-pub fn archive(path: &Path) -> io::Result<()> {
-    let archived = path.with_extension(format!("{}.jsonl", Timestamp::now().as_microsecond()));
-    match fs::rename(path, archived) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
 }
 
 #[async_trait]

@@ -56,7 +56,7 @@ pub async fn connect(
     if let Some(planned) = fake.journal.enter("connect", &json!(door)).await {
         return planned;
     }
-    if query.as_deref() != Some("v=10&encoding=json") {
+    if !query.is_some_and(|query| query.starts_with("v=10&encoding=json")) {
         fake.journal.violation("the Gateway needs a version and an encoding");
     }
     upgrade.on_upgrade(async move |mut socket| {
@@ -133,7 +133,7 @@ fn answer(
             let session_id =
                 state.session_id.insert(format!("session-{}", fake.journal.serial())).clone();
             state.dispatched.clear();
-            let ready = json!({"v": 10, "user": bot(), "application": {"id": BOT_ID}, "session_id": session_id, "resume_gateway_url": state.resume_url});
+            let ready = json!({"v": 10, "user": bot(), "application": {"id": BOT_ID, "flags": 0}, "guilds": [{"id": GUILD_ID, "unavailable": true}], "session_id": session_id, "resume_gateway_url": state.resume_url});
             state.add("READY", &ready);
             state.add("GUILD_CREATE", &json!({"id": GUILD_ID, "roles": roles(), "threads": []}));
             *delivered = Some(0);

@@ -60,27 +60,35 @@ impl FakeDiscord {
             let (journal, webhook, gateway, deferred, nonces, history) = Default::default();
             let fake =
                 Self { url, by_interactions, journal, webhook, gateway, deferred, nonces, history };
-            let routes =
-                Router::new().route("/gateway/{door}/", get(gateway::connect)).fallback(rest::call);
+            let routes = Router::new()
+                .route("/gateway/{door}/", get(gateway::connect))
+                .route("/attachments/{key}", get(rest::download))
+                .fallback(rest::call);
             (fake.clone(), routes.with_state(fake))
         })
         .await
     }
 
     fn person(&self, user: u32) -> Value {
-        json!({"id": self.user_id(user), "username": format!("user{user}"), "discriminator": "0", "global_name": null})
+        json!({"id": self.user_id(user), "username": format!("user{user}"), "discriminator": "0", "avatar": null, "global_name": null})
     }
 
     fn snowflake(&self) -> String {
         (1_456_000_000_000_100_000 + self.journal.serial()).to_string()
     }
 
+    fn plain_message(&self, channel: &str, author: Value, content: &str) -> Value {
+        json!({
+            "id": self.snowflake(), "type": 0, "channel_id": channel, "author": author, "content": content,
+            "timestamp": "2027-01-02T08:53:20.000000+00:00", "edited_timestamp": null, "tts": false, "pinned": false,
+            "mention_everyone": false, "mentions": [], "mention_roles": [], "attachments": [], "embeds": [],
+        })
+    }
+
     /// A message that, in a group, mentions the bot.
     pub fn message(&self, user: u32, group: Option<u32>, words: &str) -> Value {
-        let mut message = json!({
-            "id": self.snowflake(), "type": 0, "channel_id": self.direct_chat(user), "channel_type": 1,
-            "author": self.person(user), "content": words, "mentions": [], "mention_roles": [], "attachments": [],
-        });
+        let mut message = self.plain_message(&self.direct_chat(user), self.person(user), words);
+        message["channel_type"] = json!(1);
         if let Some(group) = group {
             message["guild_id"] = json!(GUILD_ID);
             message["channel_id"] = json!(self.group_chat(group));
@@ -138,7 +146,7 @@ impl FakeDiscord {
                 .body(body.clone())
         };
         let response: Value = self.webhook.deliver("", sign).await.json().await.unwrap();
-        assert_eq!(response, json!({"type": 5}));
+        assert_eq!(response, json!({"type": if interaction["type"] == 3 { 6 } else { 5 }}));
         self.defer(interaction);
     }
 
@@ -195,6 +203,31 @@ impl FakePlatform for FakeDiscord {
             self.interact(&self.command(user, group, text)).await;
         } else {
             self.dispatch("MESSAGE_CREATE", self.message(user, group, text)).await;
+        }
+    }
+
+    async fn chat(&self, user: u32, group: u32, text: &str) -> bool {
+        let mut message = self.message(user, Some(group), "");
+        (message["content"], message["mentions"]) = (json!(text), json!([]));
+        self.dispatch("MESSAGE_CREATE", message).await;
+        // It would race a command that comes by webhook.
+        !self.by_interactions
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let (mut message, key) = (self.message(user, None, ""), self.journal.stock(name, bytes));
+        message["attachments"] =
+            json!([{"filename": name, "url": format!("{}/attachments/{key}?ex=1", self.url)}]);
+        self.dispatch("MESSAGE_CREATE", message).await;
+    }
+
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        let mut press = self.command(user, group, "");
+        (press["type"], press["message"]) = (json!(3), json!({"id": self.snowflake()}));
+        press["data"] = json!({"custom_id": command, "component_type": 2});
+        match self.by_interactions {
+            true => self.interact(&press).await,
+            false => self.dispatch("INTERACTION_CREATE", press).await,
         }
     }
 }

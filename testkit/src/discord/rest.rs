@@ -2,7 +2,7 @@
 
 use axum::{
     body::Bytes,
-    extract::State,
+    extract::{Path, State},
     http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
@@ -10,12 +10,23 @@ use serde_json::{Value, json};
 
 use super::{BOT_ID, BOT_ROLE_ID, FakeDiscord, GUILD_ID, THREAD_ID, TOKEN, bot};
 use crate::{
-    FakePlatform,
+    FakePlatform, Shown, body,
     loopback::{items, respond, socket_url, text},
 };
 
 pub fn roles() -> Value {
     json!([{"id": GUILD_ID, "name": "@everyone"}, {"id": BOT_ROLE_ID, "name": "demo_bot", "managed": true, "tags": {"bot_id": BOT_ID}}])
+}
+
+pub async fn download(
+    State(fake): State<FakeDiscord>,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+) -> Response {
+    if headers.contains_key("authorization") {
+        fake.journal.violation("the token was sent to an attachment's address");
+    }
+    fake.journal.serve_file(&key)
 }
 
 pub async fn call(
@@ -25,7 +36,7 @@ pub async fn call(
     headers: HeaderMap,
     bytes: Bytes,
 ) -> Response {
-    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let (body, upload) = body::read(&headers, &bytes).await;
     let path: Vec<_> =
         uri.path().strip_prefix("/api/v10/").unwrap_or_default().split('/').collect();
     let (name, subject) = match (method.as_str(), path.as_slice()) {
@@ -35,6 +46,10 @@ pub async fn call(
         ("GET", ["guilds", GUILD_ID, "roles"]) => ("roles", ""),
         ("GET", ["channels", THREAD_ID]) => ("thread", ""),
         ("POST", ["users", "@me", "channels"]) => ("open", ""),
+        ("GET", ["users", "@me"]) => ("me", ""),
+        ("POST", ["channels", channel, "messages"]) if upload.is_some() => ("upload", *channel),
+        ("PATCH", ["channels", _, "messages", id]) => ("change", *id),
+        ("DELETE", ["channels", _, "messages", id]) => ("remove", *id),
         ("POST", ["channels", channel, "messages"]) => ("send", *channel),
         ("GET", ["channels", channel, "messages"]) => ("history", *channel),
         ("POST", ["channels", _, "typing"]) => ("typing", ""),
@@ -55,6 +70,15 @@ pub async fn call(
     let answer = || match name {
         "gateway" => Ok(endpoint(&headers)),
         "history" => fake.history_page(subject, uri.query().unwrap_or_default()),
+        "upload" => {
+            let described = body["payload_json"]["attachments"][0]["id"] == 0;
+            fake.journal.show_file(
+                upload
+                    .filter(|file| described && file.field == "files[0]")
+                    .ok_or("a bad upload")?,
+            );
+            Ok(respond(200, fake.plain_message(subject, bot(), "")))
+        }
         _ => fake.perform(name, subject, &body),
     };
     agent.and_then(|()| answer()).unwrap_or_else(|problem| {
@@ -72,7 +96,7 @@ fn is_command(command: &Value) -> bool {
     let named =
         (1..=32).contains(&name.len()) && name == name.to_lowercase() && !name.contains(' ');
     named
-        && (1..=100).contains(&description.len())
+        && (1..=100).contains(&description.chars().count())
         && items(&command["options"]).iter().all(is_command)
 }
 
@@ -107,7 +131,11 @@ impl FakeDiscord {
     fn perform(&self, name: &str, subject: &str, body: &Value) -> Result<Response, &'static str> {
         let deferred_in = self.deferred.lock().get(subject).cloned();
         let answer = match (name, deferred_in) {
-            ("application", _) => json!({"id": BOT_ID}),
+            ("me", _) => bot(),
+            ("application", _) => json!({
+                "id": BOT_ID, "name": "Demo", "description": "", "icon": null, "owner": self.person(1),
+                "bot_public": false, "bot_require_code_grant": false, "verify_key": "",
+            }),
             ("commands", _) => require(items(body).iter().all(is_command), "a bad command")
                 .map(|()| body.clone())?,
             ("roles", _) => roles(),
@@ -115,12 +143,22 @@ impl FakeDiscord {
             ("open", _) => {
                 json!({"id": self.direct_chat(text(&body["recipient_id"]).parse().map_err(|_| "a bad recipient")?)})
             }
-            ("send", _) => self.post(subject, body)?,
-            ("edit" | "followup", Some(channel)) => self.post(&channel, body)?,
+            ("send", _) => self.post(subject, None, body)?,
+            ("change", _) => {
+                require(self.journal.edit(subject, appearance(body)?), "no such message")?;
+                self.plain_message("1", bot(), text(&body["content"]))
+            }
+            ("edit", Some(_)) if self.journal.edit(subject, appearance(body)?) => json!({}),
+            ("edit", Some(channel)) => self.post(&channel, Some(subject), body)?,
+            ("followup", Some(channel)) => self.post(&channel, None, body)?,
             ("edit" | "followup" | "delete", None) => {
                 return Ok(respond(404, json!({"code": 10015, "message": "Unknown Webhook"})));
             }
-            ("typing" | "delete", _) => return Ok(StatusCode::NO_CONTENT.into_response()),
+            ("typing", _) => return Ok(StatusCode::NO_CONTENT.into_response()),
+            ("delete" | "remove", _) => {
+                self.journal.delete(subject);
+                return Ok(StatusCode::NO_CONTENT.into_response());
+            }
             ("callback", _) => {
                 let interaction = self
                     .gateway
@@ -130,7 +168,9 @@ impl FakeDiscord {
                     .find(|frame| frame["d"]["token"] == subject)
                     .cloned();
                 self.defer(
-                    &interaction.filter(|_| body["type"] == 5).ok_or("a bad callback")?["d"],
+                    &interaction
+                        .filter(|frame| body["type"] == if frame["d"]["type"] == 3 { 6 } else { 5 })
+                        .ok_or("a bad callback")?["d"],
                 );
                 return Ok(StatusCode::NO_CONTENT.into_response());
             }
@@ -139,24 +179,44 @@ impl FakeDiscord {
         Ok(respond(200, answer))
     }
 
-    fn post(&self, channel: &str, body: &Value) -> Result<Value, &'static str> {
-        let (content, nonce, mentions) =
-            (text(&body["content"]), text(&body["nonce"]), &body["allowed_mentions"]);
-        require(
-            !content.trim().is_empty() && content.encode_utf16().count() <= 2000,
-            "empty, or too long",
-        )?;
+    /// The first answer to a slash command is known by the command's token.
+    fn post(
+        &self,
+        channel: &str,
+        token: Option<&str>,
+        body: &Value,
+    ) -> Result<Value, &'static str> {
+        let (shown, nonce) = (appearance(body)?, text(&body["nonce"]));
         require(nonce.len() <= 25, "the nonce is too long")?;
-        require(
-            mentions["parse"] == json!([]) && items(&mentions["roles"]).is_empty(),
-            "an answer could notify people",
-        )?;
-        let message = json!({"id": self.snowflake(), "type": 0, "channel_id": channel, "author": bot(), "content": content});
+        let message = self.plain_message(channel, bot(), &shown.text);
         if body["enforce_nonce"] != true || self.nonces.lock().insert(nonce.to_owned()) {
-            self.journal.show(channel, None, content);
+            let id = token.unwrap_or(text(&message["id"])).to_owned();
+            self.journal.post(Shown { id, chat: channel.to_owned(), ..shown });
             // Discord echoes the bot's own messages.
             self.gateway.lock().add("MESSAGE_CREATE", &message);
         }
         Ok(message)
     }
+}
+
+fn appearance(body: &Value) -> Result<Shown, &'static str> {
+    let (content, mentions) = (text(&body["content"]), &body["allowed_mentions"]);
+    require(
+        !content.trim().is_empty() && content.encode_utf16().count() <= 2000,
+        "empty, or too long",
+    )?;
+    require(
+        mentions["parse"] == json!([]) && items(&mentions["roles"]).is_empty(),
+        "an answer could notify everyone",
+    )?;
+    let buttons = items(&body["components"][0]["components"]);
+    require(
+        buttons.len() <= 5
+            && buttons
+                .iter()
+                .all(|button| button["type"] == 2 && text(&button["label"]).chars().count() <= 80),
+        "a bad button",
+    )?;
+    let buttons = buttons.iter().map(|button| text(&button["custom_id"]).to_owned()).collect();
+    Ok(Shown { text: content.to_owned(), buttons, ..Shown::default() })
 }

@@ -1,6 +1,7 @@
-//! Feishu's REST API, and its events by encrypted webhook or long connection. Calls are named `token`,
-//! `bot`, `get`, `send` and `endpoint`.
+//! Feishu's REST API, and its events by encrypted webhook or long connection. Calls are named as
+//! [`call`] shows.
 
+mod cards;
 mod socket;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -20,8 +21,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    FakePlatform, Journal, Shared, SocketLink, Webhook,
-    loopback::{respond, serve, text},
+    FakePlatform, Journal, Shared, Shown, SocketLink, Webhook, body,
+    loopback::{items, respond, serve, text},
 };
 
 pub const APP_ID: &str = "cli_80f08bde5f77607e";
@@ -47,6 +48,11 @@ struct Tenant {
     token: Option<String>,
     /// By id: the chat, the thread and the sender's id.
     messages: HashMap<String, (String, Option<String>, String)>,
+    /// By id, as `GET` gives them.
+    fetchable: HashMap<String, Value>,
+    cards: HashMap<String, cards::Card>,
+    /// By token: who may read each, and its text.
+    pages: HashMap<String, (String, String)>,
     uuids: HashSet<String>,
     /// Events for the long connection, by their transport id, until they are acknowledged.
     unacknowledged: BTreeMap<u64, String>,
@@ -97,7 +103,7 @@ impl FakeFeishu {
         json!({"sender": {"sender_id": {"open_id": self.user_id(user), "user_id": null}, "sender_type": "user"}, "message": message})
     }
 
-    /// Delivers the event, under a new event id each time.
+    /// Delivers the event, under a new event id each time. The events in its `forwards` are its bundle.
     pub async fn send(&self, event: &Value) {
         let message = &event["message"];
         let place = (
@@ -106,7 +112,18 @@ impl FakeFeishu {
             "ou_someone".into(),
         );
         self.state.lock().messages.insert(text(&message["message_id"]).into(), place);
+        let item = |event: &Value| {
+            let message = &event["message"];
+            json!({"message_id": message["message_id"], "msg_type": message["message_type"], "body": {"content": message["content"]}, "sender": {"id": event["sender"]["sender_id"]["open_id"]}})
+        };
+        let fetchable = [event].into_iter().chain(items(&event["forwards"])).map(item).collect();
+        self.state.lock().fetchable.insert(text(&message["message_id"]).into(), fetchable);
         self.emit("im.message.receive_v1", event).await;
+    }
+
+    /// A document, and a wiki page with the same token.
+    pub fn share_page(&self, token: &str, reader: u32, content: &str) {
+        self.state.lock().pages.insert(token.into(), (self.user_id(reader), content.into()));
     }
 
     pub async fn emit(&self, event_type: &str, event: &Value) {
@@ -177,30 +194,76 @@ impl FakeFeishu {
         }
         let content: Value = serde_json::from_str(text(&body["content"]))
             .map_err(|_| (230_001, "content must be a JSON string"))?;
+        let (id, plain) = (format!("om_{}", self.journal.serial()), |words| Shown {
+            text: text(words).into(),
+            ..Shown::default()
+        });
+        let sent = json!({"code": 0, "msg": "success", "data": {"message_id": id}});
         let (shown, limit) = match text(&body["msg_type"]) {
             "post" if content["zh_cn"]["content"][0][0]["tag"] == "md" => {
-                (text(&content["zh_cn"]["content"][0][0]["text"]), 30_000)
+                (plain(&content["zh_cn"]["content"][0][0]["text"]), 30_000)
             }
-            "text" => (text(&content["text"]), 150_000),
+            "text" => (plain(&content["text"]), 150_000),
+            "interactive" => match tenant.cards.get_mut(text(&content["data"]["card_id"])) {
+                Some(card) if card.message_id.is_some() => {
+                    return Err((230_099, "a card is sent only once"));
+                }
+                Some(card) => {
+                    card.message_id = Some(id.clone());
+                    (cards::appearance(&card.json)?, 30_000)
+                }
+                None => (cards::appearance(&content)?, 30_000),
+            },
+            kind @ ("file" | "image") => {
+                let file = self.journal.stocked(text(&content[format!("{kind}_key")]));
+                self.journal.show_file(file.ok_or((230_001, "invalid key"))?);
+                return Ok(sent);
+            }
             _ => return Err((230_001, "invalid msg_type")),
         };
-        let uuid = text(&body["uuid"]);
+        let (uuid, lower) = (text(&body["uuid"]), shown.text.to_lowercase());
         match () {
             _ if size > limit => return Err((230_025, "the message is too long")),
-            _ if shown.is_empty() || uuid.len() > 50 => {
+            _ if lower.is_empty() || uuid.len() > 50 => {
                 return Err((230_001, "invalid content or uuid"));
             }
-            _ if shown.to_lowercase().contains("<at ") => {
-                self.journal.violation("an answer notified people")
+            _ if lower
+                .split("<at ")
+                .skip(1)
+                .any(|tag| !tag.starts_with("user_id=\"ou_") && !tag.starts_with("id=ou_")) =>
+            {
+                self.journal.violation("an answer notified everyone")
             }
             _ => {}
         }
-        let id = format!("om_{}", self.journal.serial());
         if uuid.is_empty() || tenant.uuids.insert(uuid.to_owned()) {
-            self.journal.show(&chat, thread.clone(), shown);
-            tenant.messages.insert(id.clone(), (chat, thread, APP_ID.to_owned()));
+            self.journal.post(Shown {
+                id: id.clone(),
+                chat: chat.clone(),
+                thread: thread.clone(),
+                ..shown
+            });
+            tenant.fetchable.insert(id.clone(), json!([{"sender": {"id": APP_ID}}]));
+            tenant.messages.insert(id, (chat, thread, APP_ID.to_owned()));
         }
-        Ok(json!({"code": 0, "msg": "success", "data": {"message_id": id}}))
+        Ok(sent)
+    }
+
+    fn look_up(&self, call: &str, subject: &str, query: &str) -> Value {
+        let tenant = self.state.lock();
+        let page = tenant.pages.get(subject);
+        let data = match call {
+            "get" => tenant.fetchable.get(subject).map(|items| json!({"items": items})),
+            "user" => Some(json!({"user": {"name": format!("Name of {subject}")}})),
+            "sharing" => page.map(|_| json!({"permission_public": {"link_share_entity": "closed"}})),
+            "readers" => page.map(|(reader, _)| json!({"items": [{"member_type": "openid", "member_id": reader, "perm": "view"}]})),
+            "node" => query.strip_prefix("token=").map(|token| json!({"node": {"obj_type": "docx", "obj_token": token}})),
+            _ => page.map(|(_, content)| json!({"content": content})),
+        };
+        data.map_or(
+            json!({"code": 230_001, "msg": "not found"}),
+            |data| json!({"code": 0, "data": data}),
+        )
     }
 }
 
@@ -211,17 +274,50 @@ async fn call(
     headers: HeaderMap,
     bytes: Bytes,
 ) -> Response {
-    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let (body, upload) = body::read(&headers, &bytes).await;
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
-    let (name, message_id) = match (method.as_str(), path.as_slice()) {
+    let (name, id) = match (method.as_str(), path.as_slice()) {
         ("POST", ["open-apis", "auth", "v3", "tenant_access_token", "internal"]) => ("token", None),
         ("POST", ["callback", "ws", "endpoint"]) => ("endpoint", None),
         ("GET", ["open-apis", "bot", "v3", "info"]) => ("bot", None),
         ("GET", ["open-apis", "im", "v1", "messages", id]) => ("get", Some(*id)),
         ("POST", ["open-apis", "im", "v1", "messages"]) => ("send", None),
         ("POST", ["open-apis", "im", "v1", "messages", id, "reply"]) => ("send", Some(*id)),
+        ("DELETE", ["open-apis", "im", "v1", "messages", id]) => ("recall", Some(*id)),
+        ("POST", ["open-apis", "im", "v1", "messages", _, "reactions"]) => ("react", None),
+        ("DELETE", ["open-apis", "im", "v1", "messages", _, "reactions", "typing"]) => {
+            ("unreact", None)
+        }
+        ("GET", ["open-apis", "im", "v1", "messages", id, "resources", key])
+            if id.starts_with("om_") =>
+        {
+            ("download", Some(*key))
+        }
+        ("POST", ["open-apis", "im", "v1", kind @ ("files" | "images")]) => ("upload", Some(*kind)),
+        ("POST", ["open-apis", "cardkit", "v1", "cards"]) => ("card", None),
+        ("PUT", ["open-apis", "cardkit", "v1", "cards", id, "elements", "text", "content"]) => {
+            ("stream", Some(*id))
+        }
+        ("PATCH", ["open-apis", "cardkit", "v1", "cards", id, "settings"]) => {
+            ("settings", Some(*id))
+        }
+        ("DELETE", ["open-apis", "cardkit", "v1", "cards", id, "elements", "button0"]) => {
+            ("unbutton", Some(*id))
+        }
+        ("GET", ["open-apis", "contact", "v3", "users", id]) => ("user", Some(*id)),
+        ("GET", ["open-apis", "drive", "v2", "permissions", token, "public"]) => {
+            ("sharing", Some(*token))
+        }
+        ("GET", ["open-apis", "drive", "v1", "permissions", token, "members"]) => {
+            ("readers", Some(*token))
+        }
+        ("GET", ["open-apis", "wiki", "v2", "spaces", "get_node"]) => ("node", None),
+        ("GET", ["open-apis", "docx", "v1", "documents", token, "raw_content"]) => {
+            ("page", Some(*token))
+        }
         _ => ("unknown", None),
     };
+    let subject = id.unwrap_or_default();
     if let Some(planned) = fake.journal.enter(name, &body).await {
         return planned;
     }
@@ -238,16 +334,27 @@ async fn call(
         "bot" => Ok(
             json!({"code": 0, "msg": "ok", "bot": {"open_id": BOT_OPEN_ID, "app_name": "Helper"}}),
         ),
-        "get" => {
-            let sender = fake
-                .state
-                .lock()
-                .messages
-                .get(message_id.unwrap_or_default())
-                .map(|(.., sender)| sender.clone());
-            Ok(json!({"code": 0, "data": {"items": [{"sender": {"id": sender}}]}}))
+        "get" | "user" | "sharing" | "readers" | "node" | "page" => {
+            Ok(fake.look_up(name, subject, uri.query().unwrap_or_default()))
         }
-        "send" => fake.post(message_id, uri.query().unwrap_or_default(), &body, bytes.len()),
+        "download" => return fake.journal.serve_file(subject),
+        "upload" => match upload.filter(|file| subject.starts_with(&file.field)) {
+            Some(file) => {
+                let key = fake
+                    .journal
+                    .stock(body["file_name"].as_str().unwrap_or(&file.name), &file.bytes);
+                Ok(json!({"code": 0, "data": {format!("{}_key", file.field): key}}))
+            }
+            None => Err((234_001, "no file")),
+        },
+        "card" => fake.create_card(&body),
+        "stream" | "settings" | "unbutton" => fake.change_card(name, subject, &body),
+        "react" | "unreact" => Ok(json!({"code": 0, "data": {"reaction_id": "typing"}})),
+        "recall" => {
+            fake.journal.delete(subject);
+            Ok(json!({"code": 0}))
+        }
+        "send" => fake.post(id, uri.query().unwrap_or_default(), &body, bytes.len()),
         _ => Err((404, "no such API")),
     };
     result.map(|body| respond(200, body)).unwrap_or_else(|(code, msg)| {
@@ -295,5 +402,43 @@ impl FakePlatform for FakeFeishu {
 
     async fn say(&self, user: u32, group: Option<u32>, text: &str) {
         self.send(&self.message(user, group, text)).await;
+    }
+
+    async fn chat(&self, user: u32, group: u32, text: &str) -> bool {
+        let mut event = self.message(user, None, text);
+        (event["message"]["chat_id"], event["message"]["chat_type"]) =
+            (json!(self.group_chat(group)), json!("group"));
+        self.send(&event).await;
+        true
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let mut event = self.message(user, None, "");
+        let content = json!({"file_key": self.journal.stock(name, bytes), "file_name": name});
+        (event["message"]["message_type"], event["message"]["content"]) =
+            (json!("file"), json!(content.to_string()));
+        self.send(&event).await;
+    }
+
+    /// On the latest card in that chat, with the value that the card gave the button.
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        let chat = group.and_then(|group| self.group_chat(group)).unwrap_or(self.direct_chat(user));
+        let shown = self
+            .journal
+            .shown()
+            .into_iter()
+            .rfind(|shown| shown.chat == chat && !shown.buttons.is_empty());
+        let cards = self
+            .journal
+            .calls("send")
+            .into_iter()
+            .filter_map(|sent| serde_json::from_str::<Value>(text(&sent["content"])).ok());
+        let mut values = cards
+            .flat_map(|card| items(&card["body"]["elements"]).to_vec())
+            .map(|button| button["behaviors"][0]["value"].clone());
+        let value = values.find(|value| value["command"] == command);
+        let context = json!({"open_message_id": shown.unwrap().id, "open_chat_id": chat});
+        let event = json!({"operator": {"open_id": self.user_id(user)}, "action": {"tag": "button", "value": value}, "context": context});
+        self.emit("card.action.trigger", &event).await;
     }
 }

@@ -14,7 +14,7 @@ use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 use axum::{
     Json, Router,
-    body::Body,
+    body::{Body, Bytes},
     extract::State,
     http::{HeaderMap, HeaderName, Uri},
     response::{IntoResponse, Response},
@@ -83,7 +83,8 @@ impl FakeModel {
             let routes = Router::new()
                 .route("/v1/messages", post(complete))
                 .route("/v1/chat/completions", post(complete))
-                .route("/v1/responses", post(complete));
+                .route("/v1/responses", post(complete))
+                .route("/v1/audio/transcriptions", post(transcribe));
             (fake.clone(), routes.with_state(fake))
         })
         .await
@@ -97,6 +98,11 @@ impl FakeModel {
     pub fn keys(&self, api: Api) -> String {
         let name = ["anthropic", "openai", "openai-responses"][api as usize];
         format!("api = \"{name}\"\nbase_url = \"{}\"\napi_key = \"{KEY}\"\n", self.base_url(api))
+    }
+
+    /// The keys of a `[transcription]` that hears the text after an Ogg file's magic number.
+    pub fn transcription_keys(&self) -> String {
+        format!("base_url = \"{}/v1\"\napi_key = \"{KEY}\"\nmodel = \"whisper-1\"\n", self.url)
     }
 
     /// Requests whose last words hold `marker` get these steps, one each.
@@ -178,6 +184,15 @@ impl Memory {
                 _ => Step::say(&format!("re: {words}")),
             }
         })
+    }
+}
+
+async fn transcribe(headers: HeaderMap, bytes: Bytes) -> Response {
+    let (body, upload) = crate::body::read(&headers, &bytes).await;
+    let is_valid = headers["authorization"] == format!("Bearer {KEY}") && body["model"].is_string();
+    match upload.filter(|audio| is_valid && audio.field == "file" && audio.name.ends_with(".ogg")) {
+        Some(audio) => respond(200, json!({"text": String::from_utf8_lossy(&audio.bytes[4..])})),
+        None => respond(400, json!({"error": {"message": "Invalid file format"}})),
     }
 }
 

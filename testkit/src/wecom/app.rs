@@ -1,4 +1,4 @@
-//! Calls are named `token` and `send`.
+//! Calls are named `token`, `send` and `media`.
 
 use std::{
     collections::HashMap,
@@ -8,15 +8,17 @@ use std::{
 use async_trait::async_trait;
 use axum::{
     Json, Router,
+    body::Bytes,
     extract::{Query, State},
+    http::HeaderMap,
     response::Response,
     routing::{get, post},
 };
 use serde_json::{Value, json};
 
-use super::{callback_keys, seal};
+use super::{callback_keys, seal, show_extra};
 use crate::{
-    FakePlatform, Journal, Shared, Webhook,
+    FakePlatform, Journal, Shared, Webhook, body,
     loopback::{respond, serve, text},
 };
 
@@ -46,7 +48,9 @@ impl FakeWeComApp {
             let fake = Self { url, per_minute, journal, webhook, token, sent };
             let routes = Router::new()
                 .route("/cgi-bin/gettoken", get(get_token))
-                .route("/cgi-bin/message/send", post(send));
+                .route("/cgi-bin/message/send", post(send))
+                .route("/cgi-bin/media/get", get(media))
+                .route("/cgi-bin/media/upload", post(media));
             (fake.clone(), routes.with_state(fake))
         })
         .await
@@ -72,6 +76,10 @@ impl FakeWeComApp {
             "<xml><ToUserName>{CORP_ID}</ToUserName><Encrypt><![CDATA[{encrypted}]]></Encrypt></xml>"
         );
         self.webhook.deliver(&query, |request| request.body(body.clone())).await;
+    }
+
+    fn is_authorised(&self, query: &HashMap<String, String>) -> bool {
+        self.token.lock().as_ref().is_some_and(|token| query.get("access_token") == Some(token))
     }
 
     /// What WeCom drops or truncates without an error counts as a violation too.
@@ -117,6 +125,24 @@ async fn get_token(
     respond(200, json!({"errcode": 0, "errmsg": "ok", "access_token": token, "expires_in": 7200}))
 }
 
+async fn media(
+    State(fake): State<FakeWeComApp>,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+    bytes: Bytes,
+) -> Response {
+    fake.journal.note("media", &json!(query));
+    match (query.get("media_id"), body::read(&headers, &bytes).await.1) {
+        _ if !fake.is_authorised(&query) => answer(42001, "access_token expired"),
+        (Some(id), _) => fake.journal.serve_file(id),
+        (_, Some(file)) if file.field == "media" && query.contains_key("type") => respond(
+            200,
+            json!({"errcode": 0, "media_id": fake.journal.stock(&file.name, &file.bytes)}),
+        ),
+        _ => answer(44001, "empty media data"),
+    }
+}
+
 async fn send(
     State(fake): State<FakeWeComApp>,
     Query(query): Query<HashMap<String, String>>,
@@ -125,10 +151,13 @@ async fn send(
     if let Some(planned) = fake.journal.enter("send", &body).await {
         return planned;
     }
-    if fake.token.lock().as_ref().is_none_or(|token| query.get("access_token") != Some(token)) {
+    if !fake.is_authorised(&query) {
         return answer(42001, "access_token expired");
     }
     let (user, content) = (text(&body["touser"]), text(&body[text(&body["msgtype"])]["content"]));
+    if show_extra(&fake.journal, user, &body) {
+        return answer(0, "ok");
+    }
     if let Err((errcode, problem)) = fake.check(user, &body, content) {
         fake.journal.violation(problem);
         return answer(errcode, problem);
@@ -169,5 +198,19 @@ impl FakePlatform for FakeWeComApp {
 
     async fn say(&self, user: u32, _: Option<u32>, text: &str) {
         self.send(&self.message(user, text)).await;
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let media =
+            format!("file]]></MsgType><MediaId>{}</MediaId>", self.journal.stock(name, bytes));
+        self.send(&self.message(user, "").replace("text]]></MsgType>", &media)).await;
+    }
+
+    async fn press(&self, user: u32, _: Option<u32>, command: &str) {
+        let event = format!(
+            "event]]></MsgType><Event>template_card_event</Event><EventKey>{command}</EventKey><TaskId>{}</TaskId>",
+            self.journal.serial()
+        );
+        self.send(&self.message(user, "").replace("text]]></MsgType>", &event)).await;
     }
 }

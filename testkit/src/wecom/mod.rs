@@ -15,7 +15,10 @@ pub use self::{
     socket::{BOT_ID, BOT_SECRET, FakeWeComSocket},
 };
 
-use crate::{Journal, loopback::text};
+use crate::{
+    Journal, Shown,
+    loopback::{items, text},
+};
 
 const TOKEN: &str = "dummyWeComToken";
 const KEY: [u8; 32] = *b"a dummy key of thirty-two bytes.";
@@ -50,6 +53,62 @@ fn show_robots_answer(journal: &Journal, chat: &str, content: &str) {
     journal.show(chat, None, content);
 }
 
+/// A stream replaces its text until it is finished. One that ends empty leaves nothing.
+fn show_stream(journal: &Journal, chat: &str, stream: &Value) {
+    let (id, content) = (text(&stream["id"]), text(&stream["content"]));
+    if content.len() > 20_480 || content.contains("<@") {
+        journal.violation("an answer was too long, or notified people");
+    }
+    let shown = Shown {
+        id: id.into(),
+        chat: chat.into(),
+        text: content.into(),
+        growing: stream["finish"] == false,
+        ..Shown::default()
+    };
+    if content.is_empty() {
+        journal.delete(id);
+    } else if !journal.edit(id, shown.clone()) {
+        journal.post(shown);
+    }
+}
+
+/// Shows a card or a file, and says whether the body held one.
+fn show_extra(journal: &Journal, chat: &str, body: &Value) -> bool {
+    let (card, kind) = (&body["template_card"], text(&body["msgtype"]));
+    if kind == "template_card"
+        && card["card_type"] == "button_interaction"
+        && card["task_id"].is_string()
+    {
+        let buttons = items(&card["button_list"])
+            .iter()
+            .map(|button| text(&button["key"]).to_owned())
+            .collect();
+        journal.post(Shown {
+            chat: chat.into(),
+            text: text(&card["main_title"]["title"]).into(),
+            buttons,
+            ..Shown::default()
+        });
+        return true;
+    }
+    journal.stocked(text(&body[kind]["media_id"])).map(|file| journal.show_file(file)).is_some()
+}
+
+/// A robot's message with a file, which is served encrypted from `url`.
+fn attach(journal: &Journal, message: &mut Value, url: &str, name: &str, bytes: &[u8]) {
+    let key = journal.stock(name, &encrypt(bytes.to_vec()));
+    (message["msgtype"], message["file"]) =
+        (json!("file"), json!({"url": format!("{url}/media/{key}")}));
+}
+
+fn encrypt(mut plain: Vec<u8>) -> Vec<u8> {
+    let padding = 32 - plain.len() % 32;
+    plain.extend(vec![padding as u8; padding]);
+    let cipher = cbc::Encryptor::<aes::Aes256>::new_from_slices(&KEY, &KEY[..16]).unwrap();
+    cipher.encrypt_padded_vec::<NoPadding>(&plain)
+}
+
 fn callback_keys() -> String {
     format!(
         "token = \"{TOKEN}\"\nencoding_aes_key = \"{}\"\n",
@@ -67,10 +126,7 @@ fn seal(message: &str, receive_id: &str) -> (String, String) {
     let mut plain = vec![9; 16];
     plain.extend(u32::try_from(message.len()).unwrap().to_be_bytes());
     plain.extend(message.bytes().chain(receive_id.bytes()));
-    let padding = 32 - plain.len() % 32;
-    plain.extend(vec![padding as u8; padding]);
-    let cipher = cbc::Encryptor::<aes::Aes256>::new_from_slices(&KEY, &KEY[..16]).unwrap();
-    let encrypted = STANDARD.encode(cipher.encrypt_padded_vec::<NoPadding>(&plain));
+    let encrypted = STANDARD.encode(encrypt(plain));
     let query = format!(
         "msg_signature={}&timestamp=1790000000&nonce={NONCE}",
         sign("1790000000", &encrypted)

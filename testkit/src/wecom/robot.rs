@@ -7,13 +7,13 @@ use axum::{
     Json, Router,
     extract::{Path, State},
     response::Response,
-    routing::post,
+    routing::{get, post},
 };
 use serde_json::{Value, json};
 
 use super::{
-    NONCE, callback_keys, chat_of, robot_group, robot_message, robot_user, seal,
-    show_robots_answer, sign, unseal,
+    NONCE, attach, callback_keys, chat_of, robot_group, robot_message, robot_user, seal,
+    show_robots_answer, show_stream, sign, unseal,
 };
 use crate::{
     FakePlatform, Journal, Shared, Webhook,
@@ -36,7 +36,16 @@ impl FakeWeComRobot {
         serve(|url| {
             let (journal, webhook, responses) = Default::default();
             let fake = Self { url, journal, webhook, responses };
-            (fake.clone(), Router::new().route("/response/{code}", post(response)).with_state(fake))
+            let download = async |State(fake): State<Self>, Path(key): Path<String>| {
+                fake.journal.serve_file(&key)
+            };
+            (
+                fake.clone(),
+                Router::new()
+                    .route("/media/{key}", get(download))
+                    .route("/response/{code}", post(response))
+                    .with_state(fake),
+            )
         })
         .await
     }
@@ -76,14 +85,10 @@ impl FakeWeComRobot {
                 // A poll whose answer is cut off is simply made again.
                 stream =
                     Some(fake.callback(&poll).await).filter(Value::is_object).unwrap_or(stream);
-                if stream["finish"] == false && stream["content"] != "" {
-                    fake.journal.violation("a stream showed text before its end");
-                }
+                show_stream(&fake.journal, chat_of(&message), &stream);
             }
+            show_stream(&fake.journal, chat_of(&message), &stream);
             fake.journal.note("finish", &stream);
-            if stream["content"] != "" {
-                show_robots_answer(&fake.journal, chat_of(&message), text(&stream["content"]));
-            }
         });
     }
 }
@@ -138,5 +143,11 @@ impl FakePlatform for FakeWeComRobot {
 
     async fn say(&self, user: u32, group: Option<u32>, text: &str) {
         self.send(self.message(user, group, text)).await;
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let mut message = self.message(user, None, "");
+        attach(&self.journal, &mut message, &self.url, name, bytes);
+        self.send(message).await;
     }
 }

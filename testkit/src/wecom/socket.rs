@@ -6,15 +6,20 @@ use async_trait::async_trait;
 use axum::{
     Router,
     extract::{
-        State, WebSocketUpgrade,
+        Path, State, WebSocketUpgrade,
         ws::{Message, WebSocket},
     },
     response::Response,
     routing::get,
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
+use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
-use super::{chat_of, robot_group, robot_message, robot_user, show_robots_answer};
+use super::{
+    KEY, attach, chat_of, robot_group, robot_message, robot_user, show_extra, show_robots_answer,
+    show_stream,
+};
 use crate::{
     FakePlatform, Journal, Shared, SocketLink, Webhook,
     loopback::{TICK, serve, text},
@@ -38,6 +43,8 @@ pub struct FakeWeComSocket {
 struct Conversation {
     subscribed: bool,
     chats: HashMap<String, String>,
+    /// What was announced, and the chunks so far.
+    upload: (Value, Vec<Vec<u8>>),
 }
 
 impl FakeWeComSocket {
@@ -46,7 +53,16 @@ impl FakeWeComSocket {
             let (link, journal, webhook, callbacks) = Default::default();
             let fake =
                 Self { url: url.replacen("http", "ws", 1), link, journal, webhook, callbacks };
-            (fake.clone(), Router::new().route("/", get(connect)).with_state(fake))
+            let download = async |State(fake): State<Self>, Path(key): Path<String>| {
+                fake.journal.serve_file(&key)
+            };
+            (
+                fake.clone(),
+                Router::new()
+                    .route("/media/{key}", get(download))
+                    .route("/", get(connect))
+                    .with_state(fake),
+            )
         })
         .await
     }
@@ -68,6 +84,9 @@ impl FakeWeComSocket {
                         &axum::body::to_bytes(planned.into_body(), usize::MAX).await.ok()?,
                     )
                     .ok()?,
+                    None if text(&frame["cmd"]).starts_with("aibot_upload") => {
+                        self.upload(&frame, &mut conversation)
+                    }
                     None => {
                         json!({"errcode": self.perform(&frame, &mut conversation), "errmsg": "ok"})
                     }
@@ -84,7 +103,9 @@ impl FakeWeComSocket {
                 if is_live { std::mem::take(&mut *self.callbacks.lock()) } else { VecDeque::new() }
             {
                 let id = format!("callback{}", self.journal.serial());
-                conversation.chats.insert(id.clone(), chat_of(&body).to_owned());
+                conversation.chats.extend(
+                    (cmd == "aibot_msg_callback").then(|| (id.clone(), chat_of(&body).to_owned())),
+                );
                 outgoing.push(json!({"cmd": cmd, "headers": {"req_id": id}, "body": body}));
             }
             for frame in outgoing {
@@ -94,35 +115,64 @@ impl FakeWeComSocket {
         None
     }
 
+    fn upload(
+        &self,
+        frame: &Value,
+        Conversation { upload: (outline, chunks), .. }: &mut Conversation,
+    ) -> Value {
+        let body = &frame["body"];
+        match text(&frame["cmd"]) {
+            "aibot_upload_media_init" => (*outline, *chunks) = (body.clone(), Vec::new()),
+            "aibot_upload_media_chunk" if body["chunk_index"] == chunks.len() => chunks.extend(
+                STANDARD
+                    .decode(text(&body["base64_data"]))
+                    .ok()
+                    .filter(|chunk| chunk.len() <= 512 << 10),
+            ),
+            _ if outline["total_chunks"] == chunks.len()
+                && outline["md5"] == hex::encode(Md5::digest(chunks.concat())) =>
+            {
+                return json!({"errcode": 0, "body": {"media_id": self.journal.stock(text(&outline["filename"]), &chunks.concat())}});
+            }
+            _ => self.journal.violation("a broken upload"),
+        }
+        json!({"errcode": 0, "body": {"upload_id": "upload"}})
+    }
+
     /// Returns the `errcode`.
     fn perform(&self, frame: &Value, conversation: &mut Conversation) -> i64 {
         let body = &frame["body"];
-        let (chat, content) = match (text(&frame["cmd"]), text(&body["msgtype"])) {
+        match (text(&frame["cmd"]), text(&body["msgtype"])) {
             ("aibot_subscribe", _) => {
                 conversation.subscribed = body["bot_id"] == BOT_ID && body["secret"] == BOT_SECRET;
                 return if conversation.subscribed { 0 } else { 853_000 };
             }
             _ if !conversation.subscribed => return 846_609,
-            ("ping", _) => return 0,
+            ("ping", _) => {}
             ("aibot_respond_msg", "stream") if body["stream"]["id"].is_string() => {
                 let Some(chat) = conversation.chats.get(text(&frame["headers"]["req_id"])) else {
                     return 846_605;
                 };
-                (chat.as_str(), &body["stream"]["content"])
+                if body["stream"]["content"] == "" {
+                    self.journal.violation("a stream needs visible text");
+                }
+                show_stream(&self.journal, chat, &body["stream"]);
             }
             ("aibot_send_msg", "markdown")
                 if body["chat_type"]
                     != if text(&body["chatid"]).starts_with("wr") { 1 } else { 2 } =>
             {
-                (text(&body["chatid"]), &body["markdown"]["content"])
+                show_robots_answer(
+                    &self.journal,
+                    text(&body["chatid"]),
+                    text(&body["markdown"]["content"]),
+                );
             }
+            ("aibot_send_msg", _) if show_extra(&self.journal, text(&body["chatid"]), body) => {}
             _ => {
                 self.journal.violation(format!("an unexpected frame: {frame}"));
                 return 40008;
             }
-        };
-        if body["stream"]["finish"] != false {
-            show_robots_answer(&self.journal, chat, text(content));
         }
         0
     }
@@ -171,5 +221,19 @@ impl FakePlatform for FakeWeComSocket {
     async fn say(&self, user: u32, group: Option<u32>, text: &str) {
         let message = robot_message(&format!("msg{}", self.journal.serial()), user, group, text);
         self.callbacks.lock().push_back(("aibot_msg_callback", message));
+    }
+
+    async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
+        let mut message = robot_message(&format!("msg{}", self.journal.serial()), user, None, "");
+        attach(&self.journal, &mut message, &self.url.replacen("ws", "http", 1), name, bytes);
+        message["file"]["aeskey"] = json!(STANDARD.encode(KEY));
+        self.callbacks.lock().push_back(("aibot_msg_callback", message));
+    }
+
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        let mut press = robot_message(&format!("event{}", self.journal.serial()), user, group, "");
+        press["msgtype"] = json!("event");
+        press["event"] = json!({"eventtype": "template_card_event", "template_card_event": {"event_key": command}});
+        self.callbacks.lock().push_back(("aibot_event_callback", press));
     }
 }

@@ -1,10 +1,12 @@
 //! Markdown as models write it: splitting it, and the rendering that platforms share.
 
+mod links;
 mod split;
 mod table;
 
 use std::ops::Range;
 
+pub use links::{replace_links, replace_mentions};
 use pulldown_cmark::{Options, Parser};
 pub use split::split;
 pub use table::tables_as_code;

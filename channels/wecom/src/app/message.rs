@@ -27,6 +27,8 @@ struct Message {
     label: String,
     event: String,
     event_key: String,
+    task_id: String,
+    create_time: String,
 }
 
 /// What a decrypted callback means to us, if anything.
@@ -36,9 +38,12 @@ pub fn read(xml: &str) -> Option<Event> {
         .ok()?;
     let Message { from_user_name: user, msg_type, msg_id, event, .. } = message;
     let complete = !user.is_empty() && !msg_id.is_empty();
+    let origin = Destination { chat: Chat::new(ChatKind::Direct, &user), reply: None };
+    let sender = Sender::person(UserId::new(&user), None);
     let (text, attached) = match msg_type.as_str() {
         "event" if event == "template_card_event" => {
-            return Some(Event::Press { by: UserId::new(user), data: message.event_key });
+            let id = MessageId::new(format!("{user} {} {}", message.task_id, message.create_time));
+            return Some(Event::Press(Inbound::new(id, origin, sender, message.event_key).into()));
         }
         "text" if complete => (message.content.trim().to_owned(), None),
         "link" if complete => (format!("[{}]({})", message.title, message.url), None),
@@ -47,14 +52,13 @@ pub fn read(xml: &str) -> Option<Event> {
         "voice" if complete => (String::new(), Some(AttachmentKind::Audio)),
         "video" if complete => (String::new(), Some(AttachmentKind::Video)),
         "file" if complete => (String::new(), Some(AttachmentKind::File)),
+        other if complete => (format!("[a message of type {other}, which cannot be read]"), None),
         _ => {
             tracing::info!(msg_type, event, "skipped a callback of a kind that is not handled");
             return None;
         }
     };
-    let origin = Destination { chat: Chat::new(ChatKind::Direct, &user), reply: None };
-    let sender = Sender::person(UserId::new(user), None);
-    let attachment = attached.map(|kind| Attachment { kind, key: message.media_id, name: None });
+    let attachment = attached.map(|kind| Attachment::new(kind, message.media_id, None));
     let inbound = Inbound::new(MessageId::new(msg_id), origin, sender, text);
     Some(Inbound { attachments: Vec::from_iter(attachment), ..inbound }.into())
 }
@@ -79,9 +83,9 @@ mod tests {
                         expect["MediaId"]
                     );
                 }
-                Some(Event::Press { by, data }) => {
+                Some(Event::Press(press)) => {
                     assert_eq!(
-                        json!([by, data]),
+                        json!([press.sender.id, press.text]),
                         json!([expect["FromUserName"], expect["EventKey"]])
                     );
                 }

@@ -8,14 +8,14 @@ use std::{sync::OnceLock, time::Duration};
 
 use async_trait::async_trait;
 use parlor_channel::{
-    Ack, BadConfig, BaseUrl, Callback, Capabilities, Channel, Chat, ChatKind, Destination, Fault,
-    Host, Id, Part, Refusal, Secret, TokenCache,
+    Ack, Attachment, BadConfig, BaseUrl, Callback, Capabilities, Channel, Chat, ChatKind,
+    Destination, Fault, File, Host, Id, Part, Refusal, Secret, TokenCache, http,
 };
-use reqwest::Method;
-use serde_json::json;
+use reqwest::{Method, RequestBuilder, header::CONTENT_DISPOSITION};
+use serde_json::{Value, json};
 
 use self::allowance::Allowance;
-use crate::{Config, answer::Answer, crypto::Crypto};
+use crate::{Config, answer::Answer, crypto::Crypto, render::buttons};
 
 pub struct App {
     crypto: Crypto,
@@ -52,6 +52,24 @@ impl App {
         })
     }
 
+    async fn post(&self, to: &Destination, mut body: Value) -> Result<(), Fault> {
+        (body["touser"], body["agentid"]) = (json!(to.chat.id), json!(self.agent_id));
+        self.allowance.spend(&to.chat.id).map_err(Fault::Throttled)?;
+        let url = format!("{}/cgi-bin/message/send", self.base);
+        let send =
+            |token| Answer::to(self.http.post(&url).query(&[("access_token", token)]).json(&body));
+        let answer = self.token.call(|| self.fetch_token(), send, Answer::refuses_token).await?;
+        match answer.success()? {
+            answer if answer.invaliduser.is_empty() && answer.unlicenseduser.is_empty() => Ok(()),
+            _ => Err(Fault::Rejected("the person is unlicensed, or cannot see the app".into())),
+        }
+    }
+
+    fn media(&self, method: Method, action: &str, token: String) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}/cgi-bin/media/{action}", self.base));
+        request.query(&[("access_token", token)]).timeout(http::FILE_TIMEOUT)
+    }
+
     async fn fetch_token(&self) -> Result<(String, Duration), Fault> {
         if let Some(refusal) = self.refused_secret.get() {
             return Err(refusal.clone());
@@ -76,6 +94,7 @@ impl Channel for App {
             shows: if self.markdown { "headings, bold, links, inline code" } else { "plain text" },
             webhook: true,
             part_gap: Duration::from_millis(250),
+            live: None,
         }
     }
 
@@ -109,20 +128,44 @@ impl Channel for App {
 
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
         let render::Rendered { msgtype, content } = render::render(part.markdown, self.markdown);
-        let body = json!({
-            "touser": to.chat.id,
-            "agentid": self.agent_id,
-            "msgtype": msgtype,
-            msgtype: {"content": content},
-        });
-        self.allowance.spend(&to.chat.id).map_err(Fault::Throttled)?;
-        let url = format!("{}/cgi-bin/message/send", self.base);
-        let send =
-            |token| Answer::to(self.http.post(&url).query(&[("access_token", token)]).json(&body));
-        let answer = self.token.call(|| self.fetch_token(), send, Answer::refuses_token).await?;
-        match answer.success()? {
-            answer if answer.invaliduser.is_empty() && answer.unlicenseduser.is_empty() => Ok(()),
-            _ => Err(Fault::Rejected("the person is unlicensed, or cannot see the app".into())),
+        self.post(to, json!({"msgtype": msgtype, msgtype: {"content": content}})).await?;
+        if let Some(card) = buttons(part)
+            && let Err(fault) = self.post(to, card).await
+        {
+            tracing::warn!(%fault, "could not show buttons");
+        }
+        Ok(())
+    }
+
+    async fn send_file(&self, to: &Destination, file: &File, _: &str) -> Result<(), Fault> {
+        let kind = if file.is_picture() { "image" } else { "file" };
+        let upload = async |token| {
+            let request = self.media(Method::POST, "upload", token).query(&[("type", kind)]);
+            Answer::read(request.multipart(file.form("media")).send().await?).await
+        };
+        let uploaded =
+            self.token.call(|| self.fetch_token(), upload, Answer::refuses_token).await?;
+        self.post(to, json!({"msgtype": kind, kind: {"media_id": uploaded.success()?.media_id}}))
+            .await
+    }
+
+    async fn fetch(&self, attachment: &Attachment) -> Result<File, Fault> {
+        // A refusal comes under HTTP 200 too, but as no attachment.
+        let download = async |token| {
+            let response = self
+                .media(Method::GET, "get", token)
+                .query(&[("media_id", &attachment.key)])
+                .send()
+                .await?;
+            Ok(match response.headers().contains_key(CONTENT_DISPOSITION) {
+                true => Ok(response),
+                false => Err(Answer::read(response).await?),
+            })
+        };
+        let stale = |result: &Result<_, _>| result.as_ref().is_err_and(Answer::refuses_token);
+        match self.token.call(|| self.fetch_token(), download, stale).await? {
+            Ok(response) => File::download(response).await,
+            Err(refusal) => refusal.success().and(Err(Fault::Rejected("no file came".into()))),
         }
     }
 }

@@ -1,7 +1,7 @@
 use parlor_channel::markdown;
 use pulldown_cmark::{Event, Tag};
 
-use crate::disarm_mentions;
+use crate::render::disarm_mentions;
 
 /// WeCom truncates longer text without an error.
 const MAX_BYTES: usize = 2048;

@@ -16,7 +16,7 @@ pub fn read(body: &Value, robot_name: Option<&str>, reply: ReplyHandle) -> Optio
         Some("stream") => {
             string(&body["stream"]["id"]).map(|stream_id| Reading::Poll { stream_id })
         }
-        Some("event") => press(body).map(Reading::Event),
+        Some("event") => press(body, reply).map(Reading::Event),
         _ => message(body, robot_name, reply).map(|message| Reading::Event(message.into())),
     };
     if reading.is_none() {
@@ -30,19 +30,30 @@ fn string(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
-fn press(body: &Value) -> Option<Event> {
-    let data = string(&body["event"]["template_card_event"]["event_key"])?;
-    Some(Event::Press { by: UserId::new(string(&body["from"]["userid"])?), data })
+fn press(body: &Value, reply: ReplyHandle) -> Option<Event> {
+    let text = string(&body["event"]["template_card_event"]["event_key"])?;
+    Some(Event::Press(Inbound { text, ..envelope(body, reply)? }.into()))
+}
+
+/// Who sent it, and where.
+fn envelope(body: &Value, reply: ReplyHandle) -> Option<Inbound> {
+    let (id, user) = (string(&body["msgid"])?, string(&body["from"]["userid"])?);
+    let chat = match string(&body["chatid"]).filter(|_| body["chattype"] != "single") {
+        Some(group) => Chat::new(ChatKind::Group, group),
+        None if body["chattype"] == "group" => return None,
+        None => Chat::new(ChatKind::Direct, &user),
+    };
+    let (origin, sender) =
+        (Destination { chat, reply: Some(reply) }, Sender::person(UserId::new(user), None));
+    Some(Inbound::new(MessageId::new(id), origin, sender, String::new()))
 }
 
 /// A group's message comes only when it mentions the robot, so each one is meant for us.
 fn message(body: &Value, robot_name: Option<&str>, reply: ReplyHandle) -> Option<Inbound> {
-    let (id, user) = (string(&body["msgid"])?, string(&body["from"]["userid"])?);
-    let chat = match body["chattype"].as_str()? {
-        "single" => Chat::new(ChatKind::Direct, &user),
-        _ => Chat::new(ChatKind::Group, string(&body["chatid"])?),
-    };
-    let (text, attachments) = content(body)?;
+    let (envelope, msgtype) = (envelope(body, reply)?, body["msgtype"].as_str()?);
+    let unreadable =
+        || (format!("[a message of type {msgtype}, which cannot be read]"), Vec::new());
+    let (text, mut attachments) = content(body).unwrap_or_else(unreadable);
     let text = match robot_name {
         Some(name) => {
             let mention = format!("@{name}");
@@ -52,15 +63,16 @@ fn message(body: &Value, robot_name: Option<&str>, reply: ReplyHandle) -> Option
             cut_mentions(&text, whole)
         }
         // With no name to look for, a mention that opens a group's message is taken as ours.
-        None if chat.kind == ChatKind::Group && text.starts_with('@') => {
+        None if envelope.origin.chat.kind == ChatKind::Group && text.starts_with('@') => {
             text.split_once(char::is_whitespace).map_or("", |(_, rest)| rest).trim().to_owned()
         }
         None => text,
     };
-    let origin = Destination { chat, reply: Some(reply) };
-    let sender = Sender::person(UserId::new(user), None);
-    let quote = content(&body["quote"]).map(|(text, _)| Quote { id: None, text: Some(text) });
-    Some(Inbound { quote, attachments, ..Inbound::new(MessageId::new(id), origin, sender, text) })
+    let quote = content(&body["quote"]).map(|(text, files)| {
+        attachments.extend(files);
+        Quote { text: Some(text), ..Quote::default() }
+    });
+    Some(Inbound { text, quote, attachments, ..envelope })
 }
 
 /// Reads a message, a quotation or an item of either: each has a field named by its `msgtype`.
@@ -79,7 +91,8 @@ fn content(holder: &Value) -> Option<(String, Vec<Attachment>)> {
         "file" => AttachmentKind::File,
         _ => return None,
     };
-    Some((String::new(), vec![Attachment { kind, key: string(&field["url"])?, name: None }]))
+    let attachment = Attachment::new(kind, string(&field["url"])?, None);
+    Some((String::new(), vec![Attachment { access: string(&field["aeskey"]), ..attachment }]))
 }
 
 #[cfg(test)]
@@ -110,8 +123,8 @@ mod tests {
                     let media = expect["media_count"].as_u64().unwrap_or(0);
                     assert_eq!(message.attachments.len() as u64, media, "{name}");
                 }
-                Some(Reading::Event(Event::Press { data, .. })) => {
-                    assert_eq!(data, expect["event_key"])
+                Some(Reading::Event(Event::Press(press))) => {
+                    assert_eq!(press.text, expect["event_key"])
                 }
                 Some(Reading::Poll { stream_id }) => assert_eq!(stream_id, expect["stream_id"]),
                 _ => assert_eq!(expect, &json!({"not_a_user_message": true}), "{name}"),

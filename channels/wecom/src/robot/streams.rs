@@ -11,9 +11,12 @@ pub const LIFETIME: Duration = Duration::from_secs(360);
 /// With no poll for this long, the platform has given the stream up.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// The final text of streams, kept so that a repeated poll gets the same answer.
 #[derive(Default)]
-pub struct Streams(Mutex<HashMap<String, Finished>>);
+pub struct Streams {
+    drafts: Mutex<HashMap<String, String>>,
+    /// Kept so that a repeated poll gets the same answer.
+    finished: Mutex<HashMap<String, Finished>>,
+}
 
 struct Finished {
     content: String,
@@ -24,14 +27,20 @@ struct Finished {
 }
 
 impl Streams {
-    /// The stream's final text, if it has one yet.
-    pub fn poll(&self, id: &str) -> Option<String> {
+    /// The stream's text, and whether that is final.
+    pub fn poll(&self, id: &str) -> (String, bool) {
         let mut streams = self.lock();
-        let finished = streams.get_mut(id)?;
+        let Some(finished) = streams.get_mut(id) else {
+            return (self.drafts().get(id).cloned().unwrap_or_default(), false);
+        };
         if let Some(taken) = finished.taken.take() {
             let _ = taken.send(());
         }
-        Some(finished.content.clone())
+        (finished.content.clone(), true)
+    }
+
+    pub fn draft(&self, id: &str, content: String) {
+        self.drafts().insert(id.to_owned(), content);
     }
 
     /// Finishes the stream with this text, and says whether a poll came for it. If none did, the
@@ -46,19 +55,19 @@ impl Streams {
         if tokio::time::timeout(PATIENCE, &mut was_taken).await.is_ok() {
             return true;
         }
-        self.close(id);
+        self.finish(id, "", None);
         was_taken.try_recv().is_ok()
     }
 
     /// Finishes the stream with no text.
-    pub fn close(&self, id: &str) {
-        self.finish(id, "", None);
+    pub fn close_if_open(&self, id: &str) {
+        if !self.lock().contains_key(id) {
+            self.finish(id, "", None);
+        }
     }
 
     pub fn note_response(&self, id: &str) {
-        if !self.lock().contains_key(id) {
-            self.close(id);
-        }
+        self.close_if_open(id);
         self.lock().entry(id.to_owned()).and_modify(|finished| finished.responded = true);
     }
 
@@ -66,8 +75,9 @@ impl Streams {
         self.lock().get(id).is_some_and(|finished| finished.responded)
     }
 
-    fn finish(&self, id: &str, content: &str, taken: Option<oneshot::Sender<()>>) {
+    pub fn finish(&self, id: &str, content: &str, taken: Option<oneshot::Sender<()>>) {
         let mut streams = self.lock();
+        self.drafts().remove(id);
         streams.retain(|_, finished| finished.at.elapsed() < LIFETIME);
         let finished =
             Finished { content: content.to_owned(), at: Instant::now(), responded: false, taken };
@@ -75,6 +85,10 @@ impl Streams {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Finished>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.finished.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn drafts(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.drafts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parlor_channel::{
-    Ack, Callback, Capabilities, Channel, Chat, Destination, Event, Fault, Host, Part, Refusal,
-    ReplyHandle,
+    Ack, Attachment, Callback, Capabilities, Channel, Chat, Destination, Event, Fault, File, Host,
+    Part, PreviewId, Refusal, ReplyHandle,
 };
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use super::{
     message::{self, Reading},
     streams::{self, Streams},
 };
-use crate::{answer::Answer, crypto::Crypto, disarm_mentions};
+use crate::{answer::Answer, crypto::Crypto, render::disarm_mentions};
 
 const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -33,9 +33,15 @@ struct Handle {
 }
 
 fn handle_for(body: &Value) -> ReplyHandle {
+    // A press opens no stream.
+    let streams_for = if body["msgtype"] == "event" {
+        Duration::ZERO
+    } else {
+        streams::LIFETIME - Duration::from_secs(30)
+    };
     let handle = Handle {
         stream_id: body["msgid"].as_str().unwrap_or_default().to_owned(),
-        stream_ends_at: Timestamp::now() + streams::LIFETIME - Duration::from_secs(30),
+        stream_ends_at: Timestamp::now() + streams_for,
         response_url: body["response_url"].as_str().map(str::to_owned),
     };
     ReplyHandle::new(handle).expiring(RESPONSE_URL_LIFETIME)
@@ -55,9 +61,8 @@ impl WebhookRobot {
 
     /// The stream as it stands, as the encrypted answer to a callback.
     fn stream_state(&self, callback: &Callback, id: &str) -> Result<Ack, Refusal> {
-        let content = self.streams.poll(id);
-        let stream =
-            json!({"id": id, "finish": content.is_some(), "content": content.unwrap_or_default()});
+        let (content, finish) = self.streams.poll(id);
+        let stream = json!({"id": id, "finish": finish, "content": content});
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| Fault::Passing(error.to_string()))?;
         let plain = json!({"msgtype": "stream", "stream": stream}).to_string();
@@ -81,6 +86,7 @@ impl Channel for WebhookRobot {
             shows: "Markdown",
             webhook: true,
             part_gap: Duration::ZERO,
+            live: Some(super::LIVE),
         }
     }
 
@@ -137,9 +143,53 @@ impl Channel for WebhookRobot {
         Ok(())
     }
 
+    async fn send_file(&self, _: &Destination, _: &File, _: &str) -> Result<(), Fault> {
+        Err(Fault::Rejected("a WeCom robot sends files only on a long connection".into()))
+    }
+
+    async fn fetch(&self, attachment: &Attachment) -> Result<File, Fault> {
+        super::download(&self.http, &attachment.key, Some(self.crypto.key)).await
+    }
+
+    async fn open_preview(&self, to: &Destination, part: Part<'_>) -> Result<PreviewId, Fault> {
+        let handle = to.handle().filter(|handle: &Handle| Timestamp::now() < handle.stream_ends_at);
+        let shown =
+            PreviewId::new(handle.ok_or(Fault::Rejected("the stream has ended".into()))?.stream_id);
+        self.update_preview(to, &shown, part).await.and(Ok(shown))
+    }
+
+    async fn update_preview(
+        &self,
+        _: &Destination,
+        shown: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        self.streams.draft(shown.as_str(), disarm_mentions(part.markdown));
+        Ok(())
+    }
+
+    async fn finish_preview(
+        &self,
+        to: &Destination,
+        _: &PreviewId,
+        part: Part<'_>,
+    ) -> Result<(), Fault> {
+        self.send(to, part).await
+    }
+
+    async fn retract_preview(
+        &self,
+        _: &Destination,
+        shown: &PreviewId,
+        last_words: &str,
+    ) -> Result<(), Fault> {
+        self.streams.finish(shown.as_str(), last_words, None);
+        Ok(())
+    }
+
     async fn dismiss(&self, to: &Destination) {
         if let Some(Handle { stream_id, .. }) = to.handle() {
-            self.streams.close(&stream_id);
+            self.streams.close_if_open(&stream_id);
         }
     }
 }

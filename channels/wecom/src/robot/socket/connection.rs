@@ -31,7 +31,7 @@ pub struct Credentials {
 }
 
 pub struct Connection {
-    http: reqwest::Client,
+    pub http: reqwest::Client,
     url: String,
     credentials: Credentials,
     robot_name: Option<String>,
@@ -126,7 +126,7 @@ impl Connection {
                 Ok(Answer { errcode: NOT_SUBSCRIBED, .. }) => {
                     return Err(Fault::Passing("WeCom dropped the subscription".into()));
                 }
-                Ok(answer) => drop(awaited.remove(id).map(|awaiting| awaiting.send(answer))),
+                Ok(answer) => drop(awaited.remove(id).map(|awaiting| awaiting.send(answer).ok())),
                 Err(_) => self.take_callback(host, id, &received["body"]).await?,
             }
         }

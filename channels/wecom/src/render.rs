@@ -1,0 +1,30 @@
+//! What the app and the robot send alike.
+
+use parlor_channel::{Part, markdown::replace_mentions, text::shorten};
+use serde_json::{Value, json};
+
+const MAX_LABEL_BYTES: usize = 30;
+
+/// `<@all>` and `<@userid>` may notify people, and have no escape but a zero-width space.
+pub fn disarm_mentions(text: &str) -> String {
+    replace_mentions(text, |_| None).replace("<@", "<\u{200b}@")
+}
+
+/// A card holds little text, so it follows the part as a message of its own.
+pub fn buttons(part: Part<'_>) -> Option<Value> {
+    let labels: Vec<_> =
+        part.buttons.iter().map(|button| shorten(&button.label, MAX_LABEL_BYTES)).collect();
+    let list: Vec<_> = part
+        .buttons
+        .iter()
+        .zip(&labels)
+        .map(|(button, text)| json!({"text": text, "style": 1, "key": button.command}))
+        .collect();
+    let card = json!({
+        "card_type": "button_interaction",
+        "main_title": {"title": shorten(&labels.join(" / "), 2 * MAX_LABEL_BYTES)},
+        "task_id": part.idempotency_key,
+        "button_list": list,
+    });
+    (!labels.is_empty()).then(|| json!({"msgtype": "template_card", "template_card": card}))
+}

@@ -1,0 +1,111 @@
+//! The loop: ask the model, run its calls, and again, until the turn is over.
+
+use anyhow::Result;
+use parlor_channel::{markdown::code, text::shorten};
+
+use super::{repair, repetition::Repetition, session::Session};
+use crate::{
+    gate::{CallError, Completion},
+    language::say,
+    model::{Reply, ToolCall},
+    store::{Entry, Failure, Loss, Outcome},
+};
+
+const SKIPPED: &str =
+    "Not run, because something else came first. Repeat it if it is still wanted.";
+
+impl Session<'_> {
+    /// Returns how the turn failed, if it did.
+    pub async fn take_steps(&mut self, approved: Option<&ToolCall>) -> Result<Option<Failure>> {
+        let (mut repetition, limit) = (Repetition::default(), self.engine.limits.steps.get());
+        let (language, turn) = (self.assignment.language, self.turn()?);
+        for step in turn.earlier_steps + turn.steps.len()..limit {
+            let approved = approved.filter(|_| step == 0);
+            if approved.is_none() && self.onlooker.is_overtaken(step > 0) {
+                return self.record(Entry::Overtaken).await.and(Ok(None));
+            }
+            let Completion { reply, cache } = match approved {
+                Some(call) => Completion {
+                    reply: Reply { calls: vec![call.clone()], ..Reply::default() },
+                    cache: self.history.cache.clone(),
+                },
+                None => match self.ask().await {
+                    Ok(completion) => completion,
+                    Err(error) => return self.failure_of(error).map(Some),
+                },
+            };
+            let calls = reply.calls.clone();
+            self.record(Entry::Reply { reply, cache, turn_cost: self.turn_cost }).await?;
+            let Some(last_call) = calls.last() else { return Ok(None) };
+
+            for call in &calls {
+                let give_way = self.turn()?.is_over()
+                    || (approved.is_none() && self.onlooker.is_overtaken(true));
+                let mut outcome = match give_way {
+                    true => Outcome { output: SKIPPED.into(), failed: true, ..Outcome::default() },
+                    false => self.act(call, approved.is_some()).await?,
+                };
+                let warning = repetition.observe(call, &outcome);
+                outcome.output.extend(warning);
+                self.record(Entry::Outcome(outcome)).await?;
+            }
+            if self.turn()?.is_over() {
+                return Ok(None);
+            }
+            if repetition.is_stuck() {
+                let tool = code(&shorten(&last_call.name, 40));
+                return Ok(Some(self.gave_up(say!(
+                    language,
+                    "because I kept repeating a {tool} call and getting the same result",
+                    "我反复调用 {tool}，结果都一样"
+                ))));
+            }
+        }
+        Ok(Some(self.gave_up(say!(
+            language,
+            "after {limit} steps, the limit for one task",
+            "已达到单个任务 {limit} 步的上限"
+        ))))
+    }
+
+    async fn act(&mut self, call: &ToolCall, approved: bool) -> Result<Outcome> {
+        let tools = &self.engine.tools;
+        // A power cut must not make us forget a call that has changed something.
+        if tools.has_effects(call) {
+            self.sync().await?;
+        }
+        self.onlooker.calling(call);
+        let mut outcome = tools.call(&self.assignment.caller, call, approved).await;
+        if outcome.image.is_some() && !self.endpoint.model.config.images {
+            repair::leave_image_out(&mut outcome);
+            self.record(Entry::Loss(Loss::Image)).await?;
+        }
+        Ok(outcome)
+    }
+
+    pub fn gave_up(&self, why: String) -> Failure {
+        let notice = say!(
+            self.assignment.language,
+            "I stopped {why}. Tell me if I should go on.",
+            "我停下了：{why}。需要继续请告诉我。"
+        );
+        Failure { notice, withdrawn: false, overrun: None }
+    }
+
+    fn failure_of(&self, error: CallError) -> Result<Failure> {
+        match error {
+            CallError::Model(error) => Ok(Failure {
+                notice: error.notice(self.assignment.language),
+                withdrawn: error.blames_the_turn(),
+                overrun: None,
+            }),
+            // Kept, a request that was never sent would make each later one dearer.
+            CallError::OverBudget(overrun) => Ok(Failure {
+                notice: String::new(),
+                withdrawn: !self.turn()?.has_begun(),
+                overrun: Some(overrun),
+            }),
+            CallError::Store(error) => Err(error),
+        }
+    }
+}
