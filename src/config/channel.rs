@@ -16,7 +16,7 @@ use super::{
 use crate::{language::Language, level::Level};
 
 /// The fields of [`Policy`].
-const SHARED_KEYS: [&str; 12] = [
+const SHARED_KEYS: [&str; 13] = [
     "kind",
     "proxy",
     "owners",
@@ -27,6 +27,7 @@ const SHARED_KEYS: [&str; 12] = [
     "chat_projects",
     "language",
     "live",
+    "live_seconds",
     "reset_idle_seconds",
     "reset_daily_hour",
 ];
@@ -81,6 +82,7 @@ pub struct Policy {
     pub chat_projects: BTreeMap<String, String>,
     language: Option<Language>,
     pub live: Option<bool>,
+    pub live_seconds: Seconds<900_000>,
     reset_idle_seconds: Option<Seconds<0>>,
     reset_daily_hour: Option<u8>,
 }

@@ -27,8 +27,8 @@ const NEED_APPROVAL: [&str; 13] = [
     "uv publish",
     "poetry publish",
     "gem push",
-    "docker push",
-    "mvn deploy",
+    "docker * push",
+    "mvn * deploy",
 ];
 
 /// A workspace, and the terms on which the tools work in it.

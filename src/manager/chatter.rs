@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use parlor_channel::{Chat, ChatKind, Inbound, Sender, redact, text::shorten};
+use parlor_channel::{Chat, ChatKind, Inbound, MessageId, Sender, redact, text::shorten};
 
 const MAX_CHATS: usize = 256;
 const MAX_LINES: usize = 20;
@@ -21,22 +21,53 @@ pub struct Line {
     pub text: String,
     /// The session whose history holds it anyway.
     session: Option<String>,
+    /// For one that was overheard, which a platform may deliver twice.
+    id: Option<MessageId>,
+}
+
+impl Line {
+    fn new(at: Timestamp, speaker: Option<&Sender>, text: &str) -> Self {
+        let text = shorten(&redact(text.to_owned()), MAX_LINE_BYTES).into_owned();
+        Self { at, speaker: speaker.cloned(), text, session: None, id: None }
+    }
 }
 
 #[derive(Default)]
 pub struct Chatter(Mutex<HashMap<Chat, VecDeque<Line>>>);
 
 impl Chatter {
-    pub fn overhear(&self, message: &Inbound) {
+    pub fn overhear(&self, at: Timestamp, message: &Inbound) {
         let files = message.attachments.iter().map(|file| format!(" [{:?}]", file.kind));
         let text = message.text.clone() + &files.collect::<String>();
-        self.note(&message.origin.chat, Some(&message.sender), &text, None);
+        self.forget(message);
+        let line =
+            Line { id: Some(message.id.clone()), ..Line::new(at, Some(&message.sender), &text) };
+        self.add(&message.origin.chat, line);
     }
 
-    pub fn note(&self, chat: &Chat, speaker: Option<&Sender>, text: &str, session: Option<&str>) {
-        if chat.kind == ChatKind::Direct || text.is_empty() {
-            return;
+    pub fn forget(&self, message: &Inbound) {
+        if let Some(lines) = self.lock().get_mut(&message.origin.chat) {
+            lines.retain(|line| line.id.as_ref() != Some(&message.id));
         }
+    }
+
+    pub fn note(
+        &self,
+        at: Timestamp,
+        chat: &Chat,
+        speaker: Option<&Sender>,
+        text: &str,
+        session: &str,
+    ) {
+        if chat.kind == ChatKind::Group && !text.is_empty() {
+            self.add(
+                chat,
+                Line { session: Some(session.to_owned()), ..Line::new(at, speaker, text) },
+            );
+        }
+    }
+
+    fn add(&self, chat: &Chat, line: Line) {
         let mut chats = self.lock();
         if chats.len() >= MAX_CHATS && !chats.contains_key(chat) {
             let quietest = chats.iter().min_by_key(|(_, lines)| lines.back().map(|line| line.at));
@@ -44,12 +75,7 @@ impl Chatter {
         }
         let lines = chats.entry(chat.clone()).or_default();
         lines.drain(..(lines.len() + 1).saturating_sub(MAX_LINES));
-        lines.push_back(Line {
-            at: Timestamp::now(),
-            speaker: speaker.cloned(),
-            text: shorten(&redact(text.to_owned()), MAX_LINE_BYTES).into_owned(),
-            session: session.map(str::to_owned),
-        });
+        lines.push_back(line);
     }
 
     pub fn outside(&self, chat: &Chat, session: &str) -> Vec<Line> {

@@ -3,7 +3,7 @@
 use parlor_channel::CommandInfo;
 
 use super::{conversations::Switch, decisions::Verdict};
-use crate::language::Language;
+use crate::{language::Language, store::TaskId};
 
 macro_rules! menus {
     ($($name:literal, $argument:expr, $english:literal, $chinese:literal;)+) => {
@@ -46,7 +46,8 @@ pub enum Command<'a> {
     /// Anything meant for the model, such as `/etc/hosts is wrong`.
     Ask(&'a str),
     Switch(Switch),
-    Stop,
+    /// A button names its task.
+    Stop(Option<TaskId>),
     Status,
     WhoAmI,
     Usage,
@@ -75,7 +76,9 @@ impl<'a> Command<'a> {
             ("new" | "clear" | "reset", "") => Self::Switch(Switch::New),
             ("bind", number) => Self::Switch(Switch::Bind(number.parse().unwrap_or(0))),
             ("unbind", "") => Self::Switch(Switch::Unbind),
-            ("stop", _) => Self::Stop,
+            ("stop", argument) => Self::Stop(
+                argument.strip_prefix('#').and_then(|task| task.parse().ok()).map(TaskId),
+            ),
             ("status", _) => Self::Status,
             ("whoami" | "id", "") => Self::WhoAmI,
             ("usage", _) => Self::Usage,

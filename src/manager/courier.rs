@@ -17,7 +17,7 @@ use super::{Attached, Channels, enclosures, lanes::Lanes, posts};
 use crate::{
     ids,
     language::say,
-    store::{Delivery, Record, Store},
+    store::{Delivery, OpenPreview, Record, Store},
 };
 
 /// After this, a part is set aside, so that it cannot block its chat for ever.
@@ -126,10 +126,15 @@ impl Courier {
             buttons: &buttons,
         };
         delivery.parts_done += 1;
-        if let Some(shown) = preview {
-            // A question is sent afresh, since an edit notifies nobody.
-            if buttons.is_empty() {
-                let finish = || channel.adapter.finish_preview(to, &shown, part);
+        if let Some(OpenPreview { id: shown, ends_at }) = preview {
+            // A question or a mention is sent afresh, since an edit notifies nobody.
+            if buttons.is_empty() && !markdown.contains("](user:") {
+                let finish = || async {
+                    match Timestamp::now() < ends_at {
+                        true => channel.adapter.finish_preview(to, &shown, part).await,
+                        false => Err(Fault::Rejected("the preview has ended".into())),
+                    }
+                };
                 if let (Ok(()), unrecorded) =
                     self.keep_trying(channel, delivery, u32::MAX, finish).await
                 {

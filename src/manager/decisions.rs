@@ -24,7 +24,8 @@ use crate::{
 };
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
-const MAX_OPEN: usize = 100;
+const MAX_FOR_ONE_PERSON: usize = 10;
+const MAX_KEPT: usize = 1000;
 const MAX_BUTTONS: usize = 5;
 const MAX_LABEL_BYTES: usize = 60;
 
@@ -86,7 +87,16 @@ impl ChannelManager {
             Decision { code: id.clone(), asked_at: now, envelope, project, about, made_by: None };
         let add = move |Decisions(open): &mut _| {
             open.retain(|earlier| now < earlier.asked_at + LIFETIME);
-            open.drain(..(open.len() + 1).saturating_sub(MAX_OPEN));
+            let is_own =
+                |earlier: &Decision| earlier.envelope.sender.id == decision.envelope.sender.id;
+            let is_crowded =
+                open.iter().filter(|earlier| is_own(earlier)).count() >= MAX_FOR_ONE_PERSON;
+            let oldest = if is_crowded {
+                open.iter().position(is_own)
+            } else {
+                (open.len() >= MAX_KEPT).then_some(0)
+            };
+            oldest.map(|position| open.remove(position));
             open.extend(
                 open.iter().all(|earlier| earlier.code != decision.code).then_some(decision),
             );
@@ -103,6 +113,34 @@ impl ChannelManager {
             self.store.accept(notices.collect(), None).await?;
         }
         Ok(reply)
+    }
+
+    pub(super) async fn withdraw_own_decisions(&self, incoming: &Incoming) -> Result<bool> {
+        let (person, chat) =
+            (incoming.message.sender.id.clone(), incoming.message.origin.chat.clone());
+        let is_own =
+            move |request: &Inbound| request.sender.id == person && request.origin.chat == chat;
+        self.withdraw_decisions(&incoming.channel.name, is_own).await
+    }
+
+    /// Returns whether any was open.
+    pub(super) async fn withdraw_decisions(
+        &self,
+        channel: &str,
+        test: impl Fn(&Inbound) -> bool + Send + 'static,
+    ) -> Result<bool> {
+        let is_meant =
+            move |decision: &Decision| decision.made_by.is_none() && test(&decision.envelope);
+        let Decisions(open) = self.store.get(channel).await?;
+        if !open.iter().any(&is_meant) {
+            return Ok(false);
+        }
+        self.store
+            .update(channel, move |Decisions(open): &mut _| {
+                open.retain(|decision| !is_meant(decision))
+            })
+            .await
+            .and(Ok(true))
     }
 
     pub(super) async fn decide(

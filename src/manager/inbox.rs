@@ -2,11 +2,12 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::Result;
 use async_trait::async_trait;
+use jiff::Timestamp;
 use parlor_channel::{Event, Fault, Inbound, Inbox};
 
 use super::{
@@ -15,14 +16,14 @@ use super::{
 };
 use crate::store::{Cause, Cursor, Store, Work};
 
-const ALBUMS_REMEMBERED: usize = 32;
+const ALBUM_ITEMS_REMEMBERED: usize = 64;
 
 pub struct ChannelInbox {
     channel: String,
     store: Arc<dyn Store>,
     chatter: Arc<Chatter>,
-    /// Those that were sent to the bot. Only one item of each has the caption that says so.
-    albums: Mutex<VecDeque<String>>,
+    /// Their latest items, and whether each was sent to the bot. One that is stands for its whole album.
+    albums: Mutex<VecDeque<(Inbound, bool)>>,
 }
 
 impl ChannelInbox {
@@ -30,40 +31,59 @@ impl ChannelInbox {
         Self { channel, store, chatter, albums: Mutex::default() }
     }
 
-    async fn sort(&self, event: Event) -> Result<Option<Work>> {
-        let (message, cause) = match event {
-            Event::Message(message) => (message, Cause::Addressed),
-            Event::Press(message) => (message, Cause::Pressed),
-            Event::Overheard(message) if self.is_of_our_album(&message) => {
-                (message, Cause::Addressed)
+    async fn sort(&self, event: Event) -> Result<Vec<(Box<Inbound>, Cause)>> {
+        Ok(match event {
+            Event::Message(message) => self.with_its_album(message),
+            Event::Press(message) => vec![(message, Cause::Pressed)],
+            Event::Overheard(message)
+                if self
+                    .albums()
+                    .iter()
+                    .any(|(item, ours)| *ours && item.album == message.album) =>
+            {
+                vec![(message, Cause::Addressed)]
             }
             Event::Overheard(message) => {
                 let place =
                     Place::find(&self.store, &self.channel, &message.origin.chat, &message.within)
                         .await?;
-                if !place.hears_everything() {
-                    self.chatter.overhear(&message);
-                    return Ok(None);
+                if place.hears_everything() {
+                    return Ok(vec![(message, Cause::Overheard)]);
                 }
-                (message, Cause::Overheard)
+                self.chatter.overhear(Timestamp::now(), &message);
+                self.remember(&message, false);
+                Vec::new()
             }
             Event::ChatMoved { from, to } => {
-                return place::record_move(&self.store, &self.channel, from, &to)
-                    .await
-                    .and(Ok(None));
+                place::record_move(&self.store, &self.channel, from, &to).await?;
+                Vec::new()
             }
-        };
-        if let (Some(album), Cause::Addressed) = (&message.album, &cause) {
-            let mut albums = self.albums.lock().unwrap_or_else(PoisonError::into_inner);
-            albums.push_front(album.clone());
-            albums.truncate(ALBUMS_REMEMBERED);
-        }
-        Ok(Some(Work::Message { channel: self.channel.clone(), message, cause }))
+        })
     }
 
-    fn is_of_our_album(&self, message: &Inbound) -> bool {
-        let albums = self.albums.lock().unwrap_or_else(PoisonError::into_inner);
-        message.album.as_ref().is_some_and(|album| albums.contains(album))
+    fn with_its_album(&self, message: Box<Inbound>) -> Vec<(Box<Inbound>, Cause)> {
+        let mut items: Vec<_> = self
+            .albums()
+            .iter()
+            .filter(|(item, _)| item.album == message.album)
+            .map(|(item, _)| Box::new(item.clone()))
+            .collect();
+        items.iter().for_each(|item| self.chatter.forget(item));
+        self.remember(&message, true);
+        items.push(message);
+        items.into_iter().map(|item| (item, Cause::Addressed)).collect()
+    }
+
+    fn remember(&self, message: &Inbound, is_ours: bool) {
+        let mut albums = self.albums();
+        albums.extend(message.album.is_some().then(|| (message.clone(), is_ours)));
+        if albums.len() > ALBUM_ITEMS_REMEMBERED {
+            albums.pop_front();
+        }
+    }
+
+    fn albums(&self) -> MutexGuard<'_, VecDeque<(Inbound, bool)>> {
+        self.albums.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -72,7 +92,9 @@ impl Inbox for ChannelInbox {
     async fn accept(&self, events: Vec<Event>, cursor: Option<String>) -> Result<(), Fault> {
         let mut work = Vec::new();
         for event in events {
-            work.extend(self.sort(event).await.map_err(store_fault)?);
+            for (message, cause) in self.sort(event).await.map_err(store_fault)? {
+                work.push(Work::Message { channel: self.channel.clone(), message, cause });
+            }
         }
         let cursor = cursor.map(|position| Cursor { channel: self.channel.clone(), position });
         self.store.accept(work, cursor).await.map(drop).map_err(store_fault)

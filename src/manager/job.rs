@@ -1,6 +1,6 @@
 //! What waits in a session's lane.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use futures_util::FutureExt;
@@ -40,6 +40,9 @@ pub struct Job {
     pub sender: Option<UserId>,
     pub stop: CancellationToken,
     pub action: Action,
+    pub started_at: OnceLock<Timestamp>,
+    /// It came while an earlier request of its sender's was being worked on, and is to join in.
+    pub steers: bool,
 }
 
 pub enum Action {
@@ -106,6 +109,13 @@ impl Job {
         }
     }
 
+    pub fn is_on(&self, channel: &str) -> bool {
+        self.ticket
+            .as_ref()
+            .and_then(|ticket| ticket.route.as_ref())
+            .is_some_and(|route| route.channel == channel)
+    }
+
     /// Whether both are live requests from one person in one chat.
     pub fn follows(&self, earlier: &Self) -> bool {
         let source = |job: &Self| match &job.action {
@@ -119,7 +129,8 @@ impl Job {
     }
 
     pub fn unasked(session: String, action: Action) -> Self {
-        Self { ticket: None, session, sender: None, stop: CancellationToken::new(), action }
+        let (ticket, sender, stop, started_at, steers) = Default::default();
+        Self { ticket, session, sender, stop, action, started_at, steers }
     }
 }
 

@@ -43,6 +43,10 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         self.lock().get(key).into_iter().flatten().cloned().collect()
     }
 
+    pub fn in_any_lane(&self, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.lock().values().flatten().filter(|item| test(item)).cloned().collect()
+    }
+
     fn advance(&self, key: &str) -> Option<Arc<T>> {
         let mut lanes = self.lock();
         let lane = lanes.get_mut(key)?;

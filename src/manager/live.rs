@@ -4,15 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parlor_channel::{Button, ChatKind, Destination, Fault, Live, Part, markdown};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{
     Attached, ChannelManager,
     job::{Job, Turn},
     outbox::Ticket,
+    previews::Previews,
     progress::Progress,
 };
-use crate::{ids, language::say};
+use crate::{ids, language::say, store::OpenPreview};
 
 /// A quick answer, or a quick silence, shows nothing at all.
 const TICK: Duration = Duration::from_millis(500);
@@ -20,20 +21,21 @@ const TICKS_BEFORE_PREVIEW: u32 = 2;
 const TICKS_BETWEEN_TYPING: u32 = 8;
 /// Telegram takes twenty changes a minute in a group, answers included.
 const GROUP_SLOWDOWN: u32 = 3;
-/// The answer waits for a call that is under way, which could otherwise overwrite it.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Preview<'a> {
-    manager: &'a ChannelManager,
-    channel: &'a Attached,
+    previews: &'a Previews,
+    channel: &'a Arc<Attached>,
     ticket: &'a Ticket,
     to: &'a Destination,
     terms: Live,
+    ends_at: Timestamp,
     showing: String,
+    was_refused: bool,
 }
 
 impl ChannelManager {
-    /// Returns soon after the job's `stop` is cancelled.
+    /// Returns once the job's `stop` is cancelled, and a change that is under way has ended. That
+    /// could otherwise overwrite the answer, or leave a message whose id nobody knows.
     pub(super) async fn show_progress(
         &self,
         job: &Job,
@@ -41,31 +43,40 @@ impl ChannelManager {
         progress: &Progress,
     ) -> Option<()> {
         let ticket = job.ticket.as_ref().filter(|_| job.sender.is_some() && !turn.is_overheard)?;
-        let route = ticket.route.as_ref()?;
-        let (channel, to) = (self.channels.named(&route.channel).ok()?, &route.destination);
+        let (route, previews) = (ticket.route.as_ref()?, &self.outbox.previews);
+        let (channel, to) = (&self.channels.named(&route.channel).ok()?, &route.destination);
         let terms =
             channel.adapter.capabilities().live.filter(|_| channel.policy.live.unwrap_or(true));
-        let mut preview = terms.map(|terms| Preview {
-            manager: self,
-            channel: &channel,
-            ticket,
-            to,
-            terms,
-            showing: String::new(),
+        let mut preview = terms.map(|terms| {
+            let ends_at = turn.assignment.at + terms.lifetime.min(channel.policy.live_seconds.0);
+            Preview {
+                previews,
+                channel,
+                ticket,
+                to,
+                terms,
+                ends_at,
+                showing: String::new(),
+                was_refused: false,
+            }
         });
         for tick in 0.. {
             job.stop.run_until_cancelled(sleep(TICK)).await?;
             if channel.throttled.time_left(&to.chat.id).is_some() {
                 continue;
             }
-            if tick % TICKS_BETWEEN_TYPING == 0 && self.outbox.previews.of(ticket.task).is_none() {
-                let (channel, to) = (Arc::clone(&channel), to.clone());
+            if tick % TICKS_BETWEEN_TYPING == 0 && previews.of(ticket.task).is_none() {
+                let (channel, to) = (channel.clone(), to.clone());
                 tokio::spawn(async move { channel.adapter.typing(&to).await });
             }
-            if let Some(open) = preview.as_mut().filter(|_| tick >= TICKS_BEFORE_PREVIEW)
-                && !open.refresh(turn.assignment.at, progress).await
+            if let Some(ended) = preview.take_if(|preview| Timestamp::now() > preview.ends_at) {
+                ended.retire().await;
+            }
+            if let Some(preview) = preview
+                .as_mut()
+                .filter(|preview| tick >= TICKS_BEFORE_PREVIEW && !preview.was_refused)
             {
-                preview = None;
+                preview.refresh(progress).await;
             }
         }
         None
@@ -73,42 +84,32 @@ impl ChannelManager {
 }
 
 impl Preview<'_> {
-    /// Returns whether it can go on.
-    async fn refresh(&mut self, asked_at: Timestamp, progress: &Progress) -> bool {
-        let (Self { channel, to, terms, .. }, chat) = (&*self, &self.to.chat);
-        if Timestamp::now() > asked_at + terms.lifetime {
-            self.retire().await;
-            return false;
-        }
-        let blank = terms.stands_for_typing && self.showing.is_empty();
-        let Some(text) = progress.markdown().or(blank.then(|| "…".to_owned())) else {
-            return true;
-        };
-        let text = markdown::split(&text, |part| channel.adapter.fits(part))
-            .into_iter()
-            .next()
-            .unwrap_or_default();
+    async fn refresh(&mut self, progress: &Progress) -> Option<()> {
+        let (channel, chat) = (self.channel, &self.to.chat);
+        let blank = self.terms.stands_for_typing && self.showing.is_empty();
+        let text = progress.markdown().or(blank.then(|| "…".to_owned()))?;
+        let text = markdown::split(&text, |part| channel.adapter.fits(part)).into_iter().next()?;
         if text == self.showing || channel.recently_edited.time_left(&chat.id).is_some() {
-            return true;
+            return None;
         }
-        let slowdown = if to.chat.kind == ChatKind::Group { GROUP_SLOWDOWN } else { 1 };
-        channel.recently_edited.hold(&chat.id, terms.every * slowdown);
-        match timeout(CALL_TIMEOUT, self.show(&text)).await {
-            Ok(Ok(())) => self.showing = text,
-            Ok(Err(Fault::Throttled(wait))) => channel.throttled.hold(&chat.id, wait),
-            failure => {
-                tracing::debug!(?failure, "gave a preview up");
-                return false;
+        let slowdown = if chat.kind == ChatKind::Group { GROUP_SLOWDOWN } else { 1 };
+        channel.recently_edited.hold(&chat.id, self.terms.every * slowdown);
+        match self.show(&text).await {
+            Ok(()) => self.showing = text,
+            Err(Fault::Throttled(wait)) => channel.throttled.hold(&chat.id, wait),
+            Err(fault) => {
+                tracing::warn!(%fault, "a live reply stops growing");
+                self.was_refused = true;
             }
         }
-        true
+        Some(())
     }
 
     async fn show(&self, markdown: &str) -> Result<(), Fault> {
-        let (adapter, previews) = (&self.channel.adapter, &self.manager.outbox.previews);
+        let (adapter, task) = (&self.channel.adapter, self.ticket.task);
         let stop = Button {
             label: say!(self.channel.language, "Stop", "停止"),
-            command: "/stop".into(),
+            command: format!("/stop #{}", task.0),
         };
         let key = ids::digest(&[&self.ticket.key, "preview"]);
         let part = Part {
@@ -118,12 +119,15 @@ impl Preview<'_> {
             if_cut_short: None,
             buttons: &[stop],
         };
-        match previews.of(self.ticket.task) {
-            Some(shown) => adapter.update_preview(self.to, &shown, part).await,
+        match self.previews.of(task) {
+            Some(shown) => adapter.update_preview(self.to, &shown.id, part).await,
             None => {
-                let shown = adapter.open_preview(self.to, part).await?;
-                previews
-                    .add(self.ticket.task, shown)
+                let shown = OpenPreview {
+                    id: adapter.open_preview(self.to, part).await?,
+                    ends_at: self.ends_at,
+                };
+                self.previews
+                    .add(task, shown)
                     .await
                     .map_err(|error| Fault::Passing(error.to_string()))
             }
@@ -131,15 +135,15 @@ impl Preview<'_> {
     }
 
     /// Ends it before the platform does, so that nothing is left "thinking".
-    async fn retire(&self) {
-        let previews = &self.manager.outbox.previews;
-        let Some(shown) = previews.of(self.ticket.task) else { return };
+    async fn retire(self) {
+        let Some(shown) = self.previews.of(self.ticket.task) else { return };
         let words = say!(
             self.channel.language,
             "Still working. The answer will follow.",
             "仍在处理，稍后回复。"
         );
-        let _ = timeout(CALL_TIMEOUT, self.channel.retract(self.to, &shown, &words)).await;
-        let _ = previews.forget(self.ticket.task).await;
+        let (channel, to) = (self.channel.clone(), self.to.clone());
+        tokio::spawn(async move { channel.retract(&to, &shown.id, &words).await });
+        let _ = self.previews.forget(self.ticket.task).await;
     }
 }

@@ -227,6 +227,14 @@ impl ChannelManager {
             _ => Command::Ask(&message.text),
         };
         let reply = match (command, standing) {
+            (_, Standing::Stranger)
+                if !matches!(incoming.cause, Cause::Addressed | Cause::Pressed) =>
+            {
+                if matches!(incoming.cause, Cause::Overheard) {
+                    incoming.channel.chatter.overhear(incoming.at, message);
+                }
+                None
+            }
             (Command::Pair(code), Standing::Stranger) => {
                 self.pair_stranger(&incoming, code).await?
             }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::Binding,
     language::{Language, say},
-    store::Cause,
+    store::{Cause, TaskId},
 };
 
 impl ChannelManager {
@@ -47,7 +47,10 @@ impl ChannelManager {
                 in_private(language)
             }
             Command::Rules(_) | Command::Level("") if !incoming.is_direct() => in_private(language),
-            Command::Switch(switch) => return enqueue(Action::Switch(switch, language)).await,
+            Command::Switch(switch) => {
+                self.withdraw_own_decisions(incoming).await?;
+                return enqueue(Action::Switch(switch, language)).await;
+            }
             Command::More => {
                 return self
                     .outbox
@@ -58,7 +61,7 @@ impl ChannelManager {
             Command::Usage => self.usage(incoming).await?,
             Command::Model(name) => self.choose_model(incoming, name).await?,
             Command::Queue(mode) => self.choose_queue_mode(incoming, mode).await?,
-            Command::Stop => self.stop(incoming).await?,
+            Command::Stop(task) => self.stop(incoming, task).await?,
             Command::Status => self.status(incoming).await?,
             Command::WhoAmI => who_am_i(incoming),
             Command::Project(name) => self.choose_project(incoming, name).await?,
@@ -74,8 +77,18 @@ impl ChannelManager {
     }
 
     /// In a shared session, people stop only their own requests. An owner stops everyone's.
-    async fn stop(&self, incoming: &Incoming) -> Result<String> {
-        let mut jobs = self.lanes.items(&incoming.session());
+    async fn stop(&self, incoming: &Incoming, task: Option<TaskId>) -> Result<String> {
+        let is_named = |job: &Job| {
+            job.is_on(&incoming.channel.name)
+                && job.ticket.as_ref().map(|ticket| ticket.task) == task
+        };
+        let (mut jobs, withdrawn) = match task {
+            Some(_) => (self.lanes.in_any_lane(is_named), false),
+            None => (
+                self.lanes.items(&incoming.session()),
+                self.withdraw_own_decisions(incoming).await?,
+            ),
+        };
         jobs.retain(|job| {
             let may_stop = incoming.standing == Standing::Owner
                 || job.sender.as_ref() == Some(&incoming.message.sender.id);
@@ -84,8 +97,10 @@ impl ChannelManager {
         self.cancel(&jobs).await?;
         let language = incoming.language();
         Ok(match jobs.len() {
-            0 => say!(language, "You have nothing running.", "你没有正在进行的请求。"),
-            1 => say!(language, "Stopped.", "已停止。"),
+            0 if !withdrawn => {
+                say!(language, "You have nothing running.", "你没有正在进行的请求。")
+            }
+            0 | 1 => say!(language, "Stopped.", "已停止。"),
             count => say!(
                 language,
                 "Stopped, and dropped {} more that had not begun.",

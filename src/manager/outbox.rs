@@ -126,7 +126,7 @@ impl Outbox {
             let to = route.destination.clone();
             tokio::spawn(async move {
                 if let Some(shown) = preview {
-                    channel.retract(&to, &shown, "✓").await;
+                    channel.retract(&to, &shown.id, "✓").await;
                 }
                 channel.adapter.dismiss(&to).await;
             });

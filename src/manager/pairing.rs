@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use parlor_channel::{Destination, constant_time_eq, markdown::code};
+use parlor_channel::{Destination, UserId, constant_time_eq, markdown::code};
 
 use super::{
     Attached, ChannelManager, Incoming,
@@ -200,6 +200,16 @@ impl ChannelManager {
         self.store
             .update(&channel.name, move |people: &mut People| people.levels.insert(key, level))
             .await?;
+        if level.is_none() {
+            let key = id.to_owned();
+            let is_theirs = move |sender: &UserId| sender.as_str().eq_ignore_ascii_case(&key);
+            self.cancel(&self.lanes.in_any_lane(|job| {
+                job.is_on(&channel.name) && job.sender.as_ref().is_some_and(&is_theirs)
+            }))
+            .await?;
+            self.withdraw_decisions(&channel.name, move |request| is_theirs(&request.sender.id))
+                .await?;
+        }
         Ok(match level {
             Some(level) => say!(
                 language,

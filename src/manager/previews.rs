@@ -6,15 +6,14 @@ use std::{
 };
 
 use anyhow::Result;
-use parlor_channel::PreviewId;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Record, Store, TaskId};
+use crate::store::{OpenPreview, Record, Store, TaskId};
 
 const KEY: &str = "all";
 
 #[derive(Default, Serialize, Deserialize)]
-struct Open(BTreeMap<TaskId, PreviewId>);
+struct Open(BTreeMap<TaskId, OpenPreview>);
 
 impl Record for Open {
     const KIND: &str = "previews";
@@ -30,11 +29,11 @@ impl Previews {
         Ok(Self { open: Mutex::new(store.get(KEY).await?), store })
     }
 
-    pub fn of(&self, task: TaskId) -> Option<PreviewId> {
+    pub fn of(&self, task: TaskId) -> Option<OpenPreview> {
         self.lock().0.get(&task).cloned()
     }
 
-    pub async fn add(&self, task: TaskId, shown: PreviewId) -> Result<()> {
+    pub async fn add(&self, task: TaskId, shown: OpenPreview) -> Result<()> {
         self.lock().0.insert(task, shown.clone());
         self.store.update(KEY, move |Open(open): &mut _| drop(open.insert(task, shown))).await
     }

@@ -7,7 +7,6 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use jiff::Timestamp;
 use parlor_channel::Inbound;
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +69,13 @@ impl ChannelManager {
         let mut chatter = channel.chatter.outside(&message.origin.chat, &session);
         // The next message of this session will bring the rest.
         chatter.retain(|line| line.at <= turn.assignment.at);
-        channel.chatter.note(&message.origin.chat, Some(&message.sender), words, Some(&session));
+        channel.chatter.note(
+            incoming.at,
+            &message.origin.chat,
+            Some(&message.sender),
+            words,
+            &session,
+        );
 
         let reading = Reading { utterance, notices: Vec::new() };
         let reader =
@@ -79,15 +84,23 @@ impl ChannelManager {
             .read(Inbound { text: words.to_owned(), ..message.clone() }, chatter)
             .boxed()
             .shared();
-        let job = Job::asked(incoming, Action::Answer(turn.clone(), reading.clone()));
+        let mut job = Job::asked(incoming, Action::Answer(turn.clone(), reading.clone()));
         if !message.attachments.is_empty() && self.has_room(&session) {
             // WeCom's links die in five minutes.
-            tokio::spawn(reading);
+            tokio::spawn(job.stop.clone().run_until_cancelled_owned(reading));
         }
-        if turn.queue_mode == QueueMode::Interrupt && turn.album.is_none() {
-            let mut running = self.lanes.items(&session);
-            running.retain(|earlier| job.follows(earlier));
-            self.cancel(&running).await?;
+        let is_under_way = |earlier: &Arc<Job>| {
+            job.follows(earlier)
+                && earlier.started_at.get().is_some_and(|start| *start < incoming.at)
+        };
+        if let Some(running) = self.lanes.items(&session).into_iter().find(is_under_way)
+            && matches!(cause, Cause::Addressed)
+        {
+            match turn.queue_mode {
+                QueueMode::Steer => job.steers = true,
+                QueueMode::Interrupt if turn.album.is_none() => self.cancel(&[running]).await?,
+                _ => {}
+            }
         }
         self.enqueue(job).await
     }
@@ -148,7 +161,6 @@ pub struct Watch<'a> {
     pub manager: &'a ChannelManager,
     pub job: &'a Job,
     pub turn: &'a Turn,
-    pub started_at: Timestamp,
     pub progress: &'a Progress,
 }
 
@@ -171,13 +183,11 @@ impl Onlooker for Watch<'_> {
 
     fn is_overtaken(&self, has_begun: bool) -> bool {
         let jobs = self.manager.lanes.items(&self.job.session);
-        let next = jobs.get(1).filter(|next| next.follows(self.job)).and_then(|next| next.turn());
-        next.is_some_and(|next| match has_begun {
-            true => next.queue_mode == QueueMode::Steer && next.assignment.at > self.started_at,
-            false => {
-                next.queue_mode == QueueMode::Collect
-                    || (next.album.is_some() && next.album == self.turn.album)
-            }
-        })
+        let Some(next) = jobs.get(1).filter(|next| next.follows(self.job)) else { return false };
+        let joins = |next: &Turn| {
+            next.queue_mode == QueueMode::Collect
+                || (next.album.is_some() && next.album == self.turn.album)
+        };
+        if has_begun { next.steers } else { next.turn().is_some_and(joins) }
     }
 }

@@ -90,7 +90,7 @@ impl Reader {
     /// Returns the note that stands for it.
     async fn take(&mut self, position: usize, attachment: &Attachment) -> Result<String> {
         let (manager, language) = (self.manager.clone(), self.channel.language);
-        let _slot = manager.file_slots.acquire().await?;
+        let slot = manager.file_slots.acquire().await?;
         let (path, file) = self.obtain(position, attachment).await?;
         let bytes = file.bytes.clone();
         match spawn_blocking(move || tools::picture_in(&bytes)).await? {
@@ -98,6 +98,7 @@ impl Reader {
             None if attachment.kind != AttachmentKind::Image => {}
             _ => self.tell(say!(language, "An image is damaged, too large or of an unknown format, so I could not look at it.", "有一张图片已损坏、过大或格式未知，我无法查看。")),
         }
+        drop(slot);
         if attachment.kind == AttachmentKind::Audio {
             let transcript = match &manager.transcriber {
                 Some(transcriber) => transcriber.transcribe(&file).await,

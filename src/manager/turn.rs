@@ -81,8 +81,8 @@ impl ChannelManager {
                 )
             }
             Action::Answer(turn, reading) => {
-                let watch =
-                    Watch { manager: self, job, turn, started_at: Timestamp::now(), progress };
+                job.started_at.get_or_init(Timestamp::now);
+                let watch = Watch { manager: self, job, turn, progress };
                 let (reading, ()) = tokio::join!(reading.clone(), watch.await_rest_of_album());
                 let _webhook_slot = match turn.webhook_token {
                     Some(_) => Some(self.webhook_slots.acquire().await?),
@@ -124,14 +124,22 @@ impl ChannelManager {
                 let (reply, failures) = enclosures::enclose(turn, &said).await?;
                 let chatter = &self.channels.named(&route.channel)?.chatter;
                 if job.sender.is_some() {
-                    chatter.note(&route.destination.chat, None, &reply.text, Some(&job.session));
+                    chatter.note(
+                        Timestamp::now(),
+                        &route.destination.chat,
+                        None,
+                        &reply.text,
+                        &job.session,
+                    );
                 }
                 posts::add_at(&self.store, route, ticket.task, &failures).await?;
                 (reply, failures)
             }
             _ => Default::default(),
         };
-        reply.extend(failures.into_iter().chain(notices));
+        // In an outage, every line of a group would otherwise be answered with an error.
+        let is_wanted = !turn.is_overheard || cut_short;
+        reply.extend(failures.into_iter().chain(notices).filter(|_| is_wanted));
         if let Some(overrun) = overrun {
             reply.extend(self.report_overrun(&overrun, &turn.assignment, cut_short).await?);
         }

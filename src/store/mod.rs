@@ -20,7 +20,7 @@ pub use self::{
         Turn,
     },
     ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
-    task::{Cause, Delivery, Route, Task, TaskId, WebhookTask, Work},
+    task::{Cause, Delivery, OpenPreview, Route, Task, TaskId, WebhookTask, Work},
 };
 
 #[async_trait]

@@ -79,10 +79,11 @@ pub struct Route {
     pub destination: Destination,
 }
 
-impl Delivery {
-    pub fn is_complete(&self) -> bool {
-        self.parts_left.is_empty() && self.files_left.is_empty()
-    }
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenPreview {
+    pub id: PreviewId,
+    /// After this, a platform may acknowledge a change and discard it.
+    pub ends_at: Timestamp,
 }
 
 /// The reply to one task.
@@ -96,7 +97,7 @@ pub struct Delivery {
     /// It need not wait for the chat's other deliveries.
     pub urgent: bool,
     /// The message that the first part is to replace.
-    pub preview: Option<PreviewId>,
+    pub preview: Option<OpenPreview>,
     /// Markdown, each within the platform's limit.
     pub parts_left: VecDeque<String>,
     /// For the last part.
@@ -106,4 +107,10 @@ pub struct Delivery {
     pub parts_done: usize,
     /// A part was refused, and the last one says so.
     pub ends_in_apology: bool,
+}
+
+impl Delivery {
+    pub fn is_complete(&self) -> bool {
+        self.parts_left.is_empty() && self.files_left.is_empty()
+    }
 }

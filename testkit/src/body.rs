@@ -41,7 +41,8 @@ pub async fn read(headers: &HeaderMap, bytes: &Bytes) -> (Value, Option<Upload>)
     if let Ok(mut form) = Multipart::from_request(request(), &()).await {
         while let Some(part) = form.next_field().await.unwrap() {
             let field = part.name().unwrap().to_owned();
-            match part.file_name().map(str::to_owned) {
+            // Feishu's SDK gives its file no name.
+            match part.file_name().or((field == "file").then_some("")).map(str::to_owned) {
                 Some(name) => {
                     upload = Some(Upload { field, name, bytes: part.bytes().await.unwrap().into() })
                 }

@@ -91,3 +91,27 @@ async fn a_question_is_for_its_asker_and_can_be_answered_in_words() {
     assert_eq!(world.ask(BOB, "coffee").await, "re: coffee");
     assert_eq!(world.model.last_request().mentions("stopped"), 0);
 }
+
+#[tokio::test]
+async fn stop_new_and_being_shut_out_withdraw_an_approval_and_other_peoples_questions_do_not() {
+    let world = World::with(GUARDED).await;
+    let request = async || {
+        let earlier = world.journal().texts("1").len();
+        let question = world.ask(ALICE, &world.scripted([Step::run("echo published")])).await;
+        world.answers(OWNER, earlier + 1).await;
+        command_in(&question, "/approve").to_owned()
+    };
+    let approve = request().await;
+    for _ in 0..12 {
+        let ask = Step::call("request_user_feedback", json!({"question": "?"}));
+        world.ask(BOB, &world.scripted([ask])).await;
+    }
+    assert_eq!(world.ask(OWNER, &approve).await, "Approved.");
+    world.answers(ALICE, 2).await;
+
+    for (user, command) in [(ALICE, "/stop"), (ALICE, "/new"), (OWNER, "/level 2 off")] {
+        let approve = request().await;
+        world.ask(user, command).await;
+        assert_has(&world.ask(OWNER, &approve).await, "expired");
+    }
+}

@@ -35,8 +35,8 @@ async fn an_album_is_one_turn_though_only_one_item_mentions_the_bot() {
     let world = World::usual().await;
     let platform = &world.platform;
     for message in [
-        platform.mention(ALICE, 1, "FIRST"),
-        platform.message(ALICE, Some(1), ""),
+        platform.message(ALICE, Some(1), "FIRST"),
+        platform.mention(ALICE, 1, ""),
         platform.message(ALICE, Some(1), "THIRD"),
     ] {
         let mut item = photo(platform, message, &small_png());
@@ -131,6 +131,12 @@ async fn feishu_looks_up_quotations_bundles_and_names() {
     }
     assert_eq!(world.journal().calls("user").len(), 2, "names are cached");
 
+    let mut in_thread = platform.message(ALICE, Some(1), "sum up");
+    in_thread["message"]["thread_id"] = json!("omt_1");
+    in_thread["message"]["root_id"] = earlier["message"]["message_id"].clone();
+    platform.send(&in_thread).await;
+    world.model.request_for("sum up\n[Quoting Name of ou_3:]").await;
+
     let mut bundle = platform.message(ALICE, None, "");
     bundle["message"]["message_type"] = json!("merge_forward");
     bundle["forwards"] =
@@ -194,4 +200,19 @@ async fn an_upload_outlasts_a_crash_and_one_that_fails_is_told_to_the_chat_and_t
     assert_has(&world.answers(ALICE, 3).await[2], "I could not send a.txt");
     world.ask(ALICE, "and now?").await;
     assert_eq!(world.model.last_request().mentions("no rights"), 1);
+}
+
+#[tokio::test]
+async fn a_forward_on_discord_brings_its_text_and_its_files() {
+    let world = World::on(parlor_testkit::discord::FakeDiscord::by_gateway().await, USUAL).await;
+    let url = format!(
+        "{}/attachments/{}",
+        world.platform.url,
+        world.journal().stock("a.png", &small_png())
+    );
+    let mut message = world.platform.message(ALICE, None, "");
+    message["message_snapshots"] =
+        json!([{"message": {"content": "our logo", "attachments": [{"url": url}]}}]);
+    world.platform.dispatch("MESSAGE_CREATE", message).await;
+    assert_eq!(world.model.request_for("> our logo").await.images().len(), 1);
 }

@@ -40,6 +40,7 @@ async fn with_activation_always_it_reads_those_who_are_let_in_and_may_stay_silen
     world.platform.chat(ALICE, 1, &world.scripted([Step::say("I know")])).await;
     assert_eq!(world.journal().await_texts("-1001", 3).await[2..], ["I know"]);
     assert_eq!(world.model.last_request().mentions("not addressed to you"), 2);
+    assert_eq!(world.model.last_request().mentions("#9: free tokens"), 1);
 
     world.ask_in(OWNER, Some(1), "/activation mention").await;
     world.platform.chat(ALICE, 1, "lunch?").await;

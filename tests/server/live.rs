@@ -71,8 +71,9 @@ async fn a_silent_or_stopped_turn_leaves_no_preview() {
     settle(&world, &[]).await;
 
     let (preview, _gate) = begin(&world, "never").await;
-    world.platform.press(ALICE, None, &preview.buttons[0]).await;
-    settle(&world, &["Stopped."]).await;
+    assert_has(&world.ask(BOB, &preview.buttons[0]).await, "nothing running");
+    world.platform.press(OWNER, None, &preview.buttons[0]).await;
+    settle(&world, &["You have nothing running.", "Stopped."]).await;
     world.journal().await_calls("answercallbackquery", 1).await;
 }
 
@@ -140,4 +141,21 @@ async fn the_answer_to_a_dead_stream_comes_as_a_new_message() {
     gate.open();
     assert_eq!(world.answers(ALICE, 2).await[1], "late");
     assert_eq!(world.journal().calls("aibot_send_msg").len(), 1);
+}
+
+#[tokio::test]
+async fn a_preview_is_ended_before_its_deadline_and_the_answer_follows() {
+    async fn check(platform: impl FakePlatform, remains: &[&str]) {
+        let world = World::on(platform, Setup { channel: "live_seconds = 6", ..LIVE }).await;
+        let (_, gate) = begin(&world, "late").await;
+        settle(&world, remains).await;
+        gate.open();
+        settle(&world, &[remains, &["late"]].concat()).await;
+    }
+    let notice = ["Still working. The answer will follow."];
+    tokio::join!(
+        check(FakeFeishu::by_socket().await, &[]),
+        check(FakeWeComSocket::start().await, &notice),
+        check(parlor_testkit::wecom::FakeWeComRobot::start().await, &notice),
+    );
 }

@@ -8,6 +8,7 @@ use crate::world::*;
 async fn while_working(mode: &str, said: &[(u32, &str)]) -> World {
     let world = World::with(Setup { channel: "binding = 'chat'", ..USUAL }).await;
     assert_has(&world.ask_in(ALICE, Some(1), &format!("/queue {mode}")).await, "is now");
+    world.model.script("DELETE", [Step::run("touch third")]);
     let step = Step::run("echo > begun; until [ -e go ]; do sleep 0.02; done; echo FIRST")
         .and_run("touch second");
     world.platform.say(ALICE, Some(1), &format!("TASK {}", world.scripted([step]))).await;
@@ -58,4 +59,11 @@ async fn the_other_modes_wait_collect_or_interrupt() {
     let world = while_working("interrupt", &said[..1]).await;
     assert_eq!(answers(&world, 1).await, ["re: ONE"]);
     assert_eq!(world.model.last_request().mentions("Interrupted"), 1);
+}
+
+#[tokio::test]
+async fn a_second_follow_up_steers_too() {
+    let world = while_working("steer", &[(ALICE, "DELETE"), (ALICE, "TWO")]).await;
+    world.model.request_for("TWO").await;
+    assert!(!world.parlor.path("workspace/third").exists());
 }

@@ -7,7 +7,6 @@ use parlor_channel::{
     text::{cut_mentions, occurrences},
 };
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
 use serenity::model::id::{ChannelId, GuildId, MessageId, RoleId, UserId};
 
 use crate::send::Handle;
@@ -35,9 +34,22 @@ pub struct Message {
     #[serde(default)]
     attachments: Vec<File>,
     referenced_message: Option<Referenced>,
-    /// Holds what was forwarded.
     #[serde(default)]
-    message_snapshots: Value,
+    message_snapshots: Vec<Snapshot>,
+}
+
+/// What was forwarded.
+#[derive(Deserialize)]
+struct Snapshot {
+    message: Content,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Content {
+    content: String,
+    attachments: Vec<File>,
+    message_snapshots: Vec<Snapshot>,
 }
 
 #[derive(Deserialize)]
@@ -53,9 +65,8 @@ pub struct User {
 struct Referenced {
     id: MessageId,
     author: User,
-    content: Option<String>,
-    #[serde(default)]
-    attachments: Vec<File>,
+    #[serde(flatten)]
+    message: Content,
 }
 
 #[derive(Deserialize)]
@@ -82,8 +93,10 @@ impl Message {
             || our_role.is_some_and(|role| self.mention_roles.contains(&role))
             || self.referenced_message.as_ref().is_some_and(|quoted| quoted.author.id == me);
         // Without the Message Content intent, Discord blanks all that does not mention our user.
-        let blanked =
-            self.content.is_empty() && self.attachments.is_empty() && self.guild_id.is_some();
+        let blanked = self.content.is_empty()
+            && self.attachments.is_empty()
+            && self.message_snapshots.is_empty()
+            && self.guild_id.is_some();
         if !from_person || !matches!(self.kind, ORDINARY | REPLY) || (blanked && !addressed) {
             return None;
         }
@@ -101,7 +114,7 @@ impl Message {
         };
         let id = parlor_channel::MessageId::new(self.id);
         let (text, quote) = if blanked { (BLANKED.to_owned(), None) } else { (text, self.quote()) };
-        let quoted_files = self.referenced_message.iter().flat_map(|quoted| &quoted.attachments);
+        let quoted_files = self.quoted().into_iter().flat_map(|quoted| &quoted.attachments);
         let message = Inbound {
             within: Vec::from_iter(self.guild_id.map(ChatId::new)),
             quote,
@@ -116,16 +129,20 @@ impl Message {
         Some(Event::said(message, addressed))
     }
 
+    fn quoted(&self) -> Option<&Content> {
+        let replied_to = self.referenced_message.as_ref().map(|referenced| &referenced.message);
+        let snapshots =
+            replied_to.map_or(&self.message_snapshots, |message| &message.message_snapshots);
+        snapshots.first().map(|snapshot| &snapshot.message).or(replied_to)
+    }
+
     fn quote(&self) -> Option<Quote> {
-        if let Some(Referenced { id, author, content, .. }) = &self.referenced_message {
-            return Some(Quote {
-                id: Some(id.to_string()),
-                author: author.sender().name,
-                text: content.clone(),
-            });
-        }
-        let forwarded = self.message_snapshots[0]["message"]["content"].as_str()?;
-        Some(Quote { text: Some(forwarded.to_owned()), ..Quote::default() })
+        let referenced = self.referenced_message.as_ref();
+        Some(Quote {
+            id: referenced.map(|referenced| referenced.id.to_string()),
+            author: referenced.and_then(|referenced| referenced.author.sender().name),
+            text: Some(self.quoted()?.content.clone()),
+        })
     }
 }
 

@@ -20,7 +20,6 @@ use serenity::{
 use crate::rest::{Rest, RestError, fetch, perform};
 
 const MAX_UTF16_UNITS: usize = 2000;
-const MAX_MENTIONS: usize = 10;
 
 const UNKNOWN_MESSAGE: u32 = 10008;
 const UNKNOWN_WEBHOOK: u32 = 10015;
@@ -46,7 +45,7 @@ pub fn fits(source: &str) -> bool {
 fn render(source: &str) -> (String, CreateAllowedMentions) {
     let mut people = BTreeSet::new();
     let content = markdown::replace_mentions(source, |id| {
-        let id = id.parse::<NonZeroU64>().ok().filter(|_| people.len() < MAX_MENTIONS)?;
+        let id = id.parse::<NonZeroU64>().ok()?;
         people.insert(UserId::from(id));
         Some(format!("<@{id}>"))
     });

@@ -28,7 +28,7 @@ use crate::{
     api::Api,
     callback::{Verified, Verifier},
     live::{Card, Reactions},
-    lookup::Names,
+    lookup::{Names, Threads},
 };
 
 #[derive(Deserialize)]
@@ -79,6 +79,7 @@ impl ChannelConfig for Config {
             api: Api::new(setup.http, base, self.app_id, self.app_secret),
             verifier,
             names: Names::default(),
+            threads: Threads::default(),
             reactions: Reactions::default(),
         }))
     }
@@ -89,6 +90,7 @@ struct Feishu {
     /// `None` on a long connection.
     verifier: Option<Verifier>,
     names: Names,
+    threads: Threads,
     reactions: Reactions,
 }
 
@@ -162,6 +164,7 @@ impl Channel for Feishu {
     }
 
     async fn complete(&self, message: &mut Inbound) -> Vec<Page> {
+        self.threads.quote_opener(message);
         if let Err(fault) = lookup::fill_in_quote(&self.api, &self.names, message).await {
             tracing::warn!(%fault, "could not look up a quoted message");
         }
@@ -200,9 +203,15 @@ impl Channel for Feishu {
         &self,
         _: &Destination,
         shown: &PreviewId,
-        _: &str,
+        last_words: &str,
     ) -> Result<(), Fault> {
-        Card::of(shown).recall(&self.api).await
+        let card = Card::of(shown);
+        // An admin may limit recalls.
+        if card.recall(&self.api).await.is_err() {
+            let _ = card.write(&self.api, last_words).await;
+            card.finish(&self.api).await?;
+        }
+        Ok(())
     }
 
     async fn typing(&self, to: &Destination) {

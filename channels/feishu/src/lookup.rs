@@ -1,8 +1,11 @@
 //! What an event leaves out: people's names, and the messages that it quotes or forwards.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Mutex,
+};
 
-use parlor_channel::{Fault, Inbound, Quote};
+use parlor_channel::{Fault, Inbound, Quote, UserId};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,7 +16,7 @@ use crate::{
     event::Handle,
 };
 
-const MAX_NAMES: usize = 2000;
+const MAX_REMEMBERED: usize = 2000;
 const MAX_FORWARDED: usize = 100;
 
 /// A refusal is remembered too, since calls are metered.
@@ -29,14 +32,35 @@ impl Names {
         let name = match api.data(Method::GET, &path, None).await {
             Ok(data) => data["user"]["name"].as_str().map(str::to_owned),
             Err(Fault::Passing(_) | Fault::Throttled(_)) => return None,
-            Err(_) => None,
+            Err(fault) => {
+                tracing::warn!(%fault, "could not look up a name");
+                None
+            }
         };
         let mut names = self.0.lock().ok()?;
-        if names.len() >= MAX_NAMES {
+        if names.len() >= MAX_REMEMBERED {
             names.clear();
         }
         names.insert(open_id.to_owned(), name.clone());
         name
+    }
+}
+
+/// Who has already been answered in which thread.
+#[derive(Default)]
+pub struct Threads(Mutex<HashSet<(String, UserId)>>);
+
+impl Threads {
+    /// A thread is about the message that opened it, so each person's first there quotes that.
+    pub fn quote_opener(&self, message: &mut Inbound) -> Option<()> {
+        message.origin.chat.thread.as_ref()?;
+        let (root, mut seen) = (message.origin.handle::<Handle>()?.root_id?, self.0.lock().ok()?);
+        if seen.len() >= MAX_REMEMBERED {
+            seen.clear();
+        }
+        seen.insert((root.clone(), message.sender.id.clone())).then(|| {
+            message.quote.get_or_insert(Quote { id: Some(root), ..Quote::default() });
+        })
     }
 }
 

@@ -114,7 +114,16 @@ struct Message {
     voice: Option<File>,
     #[serde(alias = "video_note")]
     video: Option<File>,
-    #[serde(alias = "location", alias = "contact", alias = "poll", alias = "dice")]
+    #[serde(
+        alias = "location",
+        alias = "contact",
+        alias = "poll",
+        alias = "dice",
+        alias = "story",
+        alias = "checklist",
+        alias = "paid_media",
+        alias = "rich_message"
+    )]
     sticker: Option<IgnoredAny>,
 }
 
@@ -198,7 +207,7 @@ impl Message {
             (self.words_for(me, kind)?, self.quoted())
         };
         text.extend(
-            self.sticker.map(|_| "[a sticker, place, contact or poll, which cannot be read]"),
+            self.sticker.map(|_| "[content of a kind that cannot be read, such as a sticker]"),
         );
         attachments.extend(self.replied_to().into_iter().flat_map(Self::attachments));
         let album = self.media_group_id.clone();
@@ -269,12 +278,18 @@ impl Message {
         self.reply_to_message.as_deref().filter(|message| message.forum_topic_created.is_none())
     }
 
+    /// A selection may be from another chat, and then comes with no message.
     fn quoted(&self) -> Option<Quote> {
-        let message = self.replied_to()?;
-        let selected = self.quote.as_ref().map(|selection| &selection.text);
-        let text = selected.or(message.text.as_ref()).cloned();
+        let selected = self.quote.as_ref().map(|selection| selection.text.clone());
+        let Some(message) = self.replied_to() else {
+            return selected.map(|text| Quote { text: Some(text), ..Quote::default() });
+        };
         let author = message.from.as_ref().and_then(|author| author.first_name.clone());
-        Some(Quote { id: Some(message.message_id.to_string()), author, text })
+        Some(Quote {
+            id: Some(message.message_id.to_string()),
+            author,
+            text: selected.or(message.text.clone()),
+        })
     }
 
     fn attachments(&self) -> Vec<Attachment> {

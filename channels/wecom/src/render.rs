@@ -10,6 +10,13 @@ pub fn disarm_mentions(text: &str) -> String {
     replace_mentions(text, |_| None).replace("<@", "<\u{200b}@")
 }
 
+/// A stream has no buttons, so it shows what to type.
+pub fn with_typed_buttons(part: Part<'_>) -> String {
+    let hints =
+        part.buttons.iter().map(|button| format!("\n\n{}: {}", button.label, button.command));
+    part.markdown.to_owned() + &hints.collect::<String>()
+}
+
 /// A card holds little text, so it follows the part as a message of its own.
 pub fn buttons(part: Part<'_>) -> Option<Value> {
     let labels: Vec<_> =

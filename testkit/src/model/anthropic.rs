@@ -15,7 +15,11 @@ const MARKERS: [&str; 2] = [
 ];
 
 pub fn read(headers: &HeaderMap, body: &Value) -> Result<Reading, String> {
-    require(headers.get("x-api-key").is_some_and(|key| key == KEY), "invalid x-api-key")?;
+    let has = |name, value: &str| headers.get(name).is_some_and(|offered| offered == value);
+    require(
+        has("x-api-key", KEY) || has("authorization", &format!("Bearer {KEY}")),
+        "invalid x-api-key",
+    )?;
     require(headers.contains_key("anthropic-version"), "anthropic-version is required")?;
     require(body["max_tokens"].is_u64(), "max_tokens is required")?;
 

@@ -102,11 +102,9 @@ pub fn read(headers: &HeaderMap, body: &Value) -> Result<Reading, String> {
 
 pub fn stream(step: &Step, ids: &[String], body: &Value, usage: Usage) -> String {
     let model = text(&body["model"]);
-    let chunk = |choices: Value| {
-        json!({"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "fake", "choices": choices}).to_string()
-    };
+    let chunk = |choices: Value| json!({"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "fake", "choices": choices});
     let choice = |delta: Value, finish_reason: Option<&str>| {
-        chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish_reason}]))
+        chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish_reason}])).to_string()
     };
 
     let mut deltas = vec![json!({"role": "assistant", "content": null})];
@@ -144,9 +142,10 @@ pub fn stream(step: &Step, ids: &[String], body: &Value, usage: Usage) -> String
     let mut events: Vec<_> = deltas.into_iter().map(|delta| choice(delta, None)).collect();
     let details = json!({"cached_tokens": usage.read, "cache_write_tokens": usage.written});
     let usage = json!({"prompt_tokens": usage.prompt(), "completion_tokens": step.tokens(), "prompt_tokens_details": details});
-    let usage = json!({"choices": [], "usage": (body["stream_options"]["include_usage"] == true).then_some(usage)});
+    let mut last = chunk(json!([]));
+    last["usage"] = json!((body["stream_options"]["include_usage"] == true).then_some(usage));
     let stop =
-        |reason| vec![choice(json!({}), Some(reason)), usage.to_string(), "[DONE]".to_owned()];
+        |reason| vec![choice(json!({}), Some(reason)), last.to_string(), "[DONE]".to_owned()];
     events.extend(match step.ending {
         Ending::Complete => stop(if step.calls.is_empty() { "stop" } else { "tool_calls" }),
         Ending::OutputLimit => stop("length"),

@@ -111,18 +111,30 @@ pub fn stream(step: &Step, ids: &[String], body: &Value, usage: Usage) -> String
     }
 
     let mut events = vec![
-        json!({"type": "response.created", "response": {"status": "in_progress", "usage": null}}),
+        json!({"type": "response.created", "response": {"status": "in_progress", "output": [], "usage": null}}),
     ];
-    for (index, (item, field, whole)) in output.into_iter().enumerate() {
-        let partial = json!({"type": item["type"], "id": item["id"]});
-        events.push(
-            json!({"type": "response.output_item.added", "output_index": index, "item": partial}),
-        );
-        events.extend(pieces(whole).iter().map(|delta| json!({"type": format!("response.{field}.delta"), "output_index": index, "delta": delta})));
-        events.push(
-            json!({"type": "response.output_item.done", "output_index": index, "item": item}),
-        );
+    for (index, (item, field, whole)) in output.iter().enumerate() {
+        let mut emit = |kind: &str, key: &str, value: Value| {
+            events.push(json!({
+                "type": format!("response.{kind}"), key: value, "sequence_number": events.len(),
+                "output_index": index, "content_index": 0, "item_id": item["id"], "logprobs": [],
+            }));
+        };
+        let added = json!({"type": item["type"], "id": item["id"], "call_id": item["call_id"], "name": item["name"], "content": [], "arguments": ""});
+        emit("output_item.added", "item", added);
+        if item["type"] == "message" {
+            emit(
+                "content_part.added",
+                "part",
+                json!({"type": "output_text", "text": "", "annotations": []}),
+            );
+        }
+        pieces(whole)
+            .into_iter()
+            .for_each(|delta| emit(&format!("{field}.delta"), "delta", delta.into()));
+        emit("output_item.done", "item", item.clone());
     }
+    let output: Vec<_> = output.into_iter().map(|(item, ..)| item).collect();
     let details = json!({
         "cached_tokens": usage.read,
         "cache_write_tokens": usage.written + usage.written_long,
@@ -130,7 +142,7 @@ pub fn stream(step: &Step, ids: &[String], body: &Value, usage: Usage) -> String
     });
     let usage = json!({"input_tokens": usage.prompt(), "input_tokens_details": details, "output_tokens": step.tokens()});
     let end = |status: &str, reason: Option<&str>| {
-        let response = json!({"status": status, "incomplete_details": reason.map(|reason| json!({"reason": reason})), "usage": usage, "error": {"code": "server_error", "message": "Overloaded"}});
+        let response = json!({"status": status, "output": output, "incomplete_details": reason.map(|reason| json!({"reason": reason})), "usage": usage, "error": {"code": "server_error", "message": "Overloaded"}});
         json!({"type": format!("response.{status}"), "response": response})
     };
     events.extend(match step.ending {

@@ -36,11 +36,13 @@ pub fn replace_links(
     replaced + &markdown[position..]
 }
 
-/// `mention` gives the platform's form for an id, if that is one person's. Others become `@label`.
+/// `mention` gives the platform's form for an id, if that is one person's. Others become `@label`, and
+/// so do any past the tenth, since a list of everyone would notify everyone.
 pub fn replace_mentions(markdown: &str, mut mention: impl FnMut(&str) -> Option<String>) -> String {
+    let mut room = 0..10;
     replace_links(markdown, "user:", |label, id| {
         let plain = || format!("@{}", label.replace(['@', '<', '>'], ""));
-        mention(id.trim_start_matches('#')).unwrap_or_else(plain)
+        room.next().and_then(|_| mention(id.trim_start_matches('#'))).unwrap_or_else(plain)
     })
 }
 

@@ -19,7 +19,11 @@ use super::{
     message::{self, Reading},
     streams::{self, Streams},
 };
-use crate::{answer::Answer, crypto::Crypto, render::disarm_mentions};
+use crate::{
+    answer::Answer,
+    crypto::Crypto,
+    render::{disarm_mentions, with_typed_buttons},
+};
 
 const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -164,7 +168,7 @@ impl Channel for WebhookRobot {
         shown: &PreviewId,
         part: Part<'_>,
     ) -> Result<(), Fault> {
-        self.streams.draft(shown.as_str(), disarm_mentions(part.markdown));
+        self.streams.draft(shown.as_str(), disarm_mentions(&with_typed_buttons(part)));
         Ok(())
     }
 

@@ -2,9 +2,8 @@
 //! and has been sent only when that answer says so.
 
 use std::{
-    collections::HashMap,
     sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parlor_channel::{
@@ -96,13 +95,18 @@ impl Connection {
 
         let (sender, mut requests) = mpsc::unbounded_channel::<Request>();
         let mut until_subscribed = Some(sender);
-        let mut awaited = HashMap::<String, oneshot::Sender<Answer>>::new();
+        // A message's frames share one id, so a late answer must go to the frame that it is for.
+        let mut awaited = Vec::<(String, Instant, oneshot::Sender<Answer>)>::new();
         loop {
             let heard = tokio::select! {
                 heard = socket.next() => heard?,
                 Some(Request { id, frame, answer }) = requests.recv() => {
-                    awaited.retain(|_, answer| !answer.is_closed());
-                    awaited.insert(id, answer);
+                    awaited.retain(|(_, sent_at, _)| sent_at.elapsed() < 2 * ANSWER_TIMEOUT);
+                    // Its answer would be taken for the one that is overdue.
+                    if awaited.iter().any(|(other, _, earlier)| *other == id && earlier.is_closed()) {
+                        continue;
+                    }
+                    awaited.push((id, Instant::now(), answer));
                     socket.send(frame).await?;
                     continue;
                 }
@@ -126,7 +130,10 @@ impl Connection {
                 Ok(Answer { errcode: NOT_SUBSCRIBED, .. }) => {
                     return Err(Fault::Passing("WeCom dropped the subscription".into()));
                 }
-                Ok(answer) => drop(awaited.remove(id).map(|awaiting| awaiting.send(answer).ok())),
+                Ok(answer) => {
+                    let position = awaited.iter().position(|(other, ..)| other == id);
+                    position.and_then(|position| awaited.remove(position).2.send(answer).ok());
+                }
                 Err(_) => self.take_callback(host, id, &received["body"]).await?,
             }
         }

@@ -17,7 +17,7 @@ use self::connection::{Connection, Credentials};
 use crate::{
     Config,
     crypto::Key,
-    render::{buttons, disarm_mentions},
+    render::{buttons, disarm_mentions, with_typed_buttons},
 };
 
 const OFFICIAL_URL: &str = "wss://openws.work.weixin.qq.com";
@@ -145,7 +145,7 @@ impl Channel for SocketRobot {
         shown: &PreviewId,
         part: Part<'_>,
     ) -> Result<(), Fault> {
-        still_open(self.stream(to, shown.as_str(), part.markdown, false).await?)
+        still_open(self.stream(to, shown.as_str(), &with_typed_buttons(part), false).await?)
     }
 
     async fn finish_preview(
