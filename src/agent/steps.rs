@@ -19,9 +19,12 @@ impl Session<'_> {
     pub async fn take_steps(&mut self, approved: Option<&ToolCall>) -> Result<Option<Failure>> {
         let (mut repetition, limit) = (Repetition::default(), self.engine.limits.steps.get());
         let (language, turn) = (self.assignment.language, self.turn()?);
-        for step in turn.earlier_steps + turn.steps.len()..limit {
+        let first = turn.earlier_steps + turn.steps.len();
+        for step in first..limit {
             let approved = approved.filter(|_| step == 0);
-            if approved.is_none() && self.onlooker.is_overtaken(step > 0) {
+            // What piled up during an outage must not take the answer from a turn that resumes.
+            let is_resuming = step == first && first > 0;
+            if approved.is_none() && !is_resuming && self.onlooker.is_overtaken(step > 0) {
                 return self.record(Entry::Overtaken).await.and(Ok(None));
             }
             let Completion { reply, cache } = match approved {

@@ -253,8 +253,10 @@ impl Gateway {
             self.commit(host, events).await?;
             (self.failed_resumes, self.resuming_since) = (0, None);
             host.health.up();
-        } else if !events.is_empty() {
+        } else if events.iter().all(|event| matches!(event, Event::Overheard(_))) {
             // Chatter is not worth a write: the next heartbeat stores how far we have come.
+            host.inbox.accept(events, None).await.inspect_err(|_| self.stored_cursor = None)?;
+        } else {
             self.commit(host, events).await?;
         }
         if let Some((path, body)) = response {
