@@ -145,3 +145,35 @@ async fn a_proxied_channel_goes_only_through_its_proxy_and_nothing_else_does() {
         check(FakeWeComSocket::start().await, scheme).await;
     }
 }
+
+/// The transcript was recorded from WeCom's own SDK.
+#[tokio::test]
+async fn wecom_frames_hold_all_that_the_official_clients_do() {
+    fn covers(ours: &Value, theirs: &Value) -> bool {
+        match theirs {
+            Value::Object(fields) => fields.iter().all(|(key, value)| covers(&ours[key], value)),
+            Value::Array(items) => covers(&ours[0], &items[0]),
+            _ => std::mem::discriminant(ours) == std::mem::discriminant(theirs),
+        }
+    }
+    let world = World::on(FakeWeComSocket::start().await, USUAL).await;
+    world.parlor.write("workspace/a.txt", "a");
+    let question = json!({"question": "Run it?", "options": ["Yes"]});
+    let step = parlor_testkit::model::Step::say("[a](file://a.txt)")
+        .and_call("request_user_feedback", question);
+    world.tell(ALICE, &world.scripted([step])).await;
+    world.journal().await_calls("aibot_send_msg", 2).await;
+    world.platform.press(ALICE, None, "/help").await;
+    world.journal().await_calls("aibot_send_msg", 3).await;
+
+    let vectors = vectors("wecom");
+    let steps = vectors["robot_websocket"]["transcript"].as_array().unwrap();
+    for frame in steps.iter().filter(|step| step["from"] == "client").map(|step| &step["frame"]) {
+        let command = frame["cmd"].as_str().unwrap();
+        // Parlor sends no greeting, and changes no card.
+        if !["aibot_respond_welcome_msg", "aibot_respond_update_msg"].contains(&command) {
+            let ours = world.journal().await_calls(command, 1).await;
+            assert!(ours.iter().any(|body| covers(body, &frame["body"])), "{frame}");
+        }
+    }
+}

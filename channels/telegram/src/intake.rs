@@ -12,11 +12,7 @@ use teloxide_core::{
 };
 use tokio::sync::OnceCell;
 
-use crate::{
-    api::Api,
-    config::Transport,
-    update::{self, Me},
-};
+use crate::{api::Api, config::Transport, message::Me, update};
 
 /// How long past its own timeout a poll may stay silent.
 const POLL_GRACE: Duration = Duration::from_secs(5);

@@ -5,6 +5,7 @@ mod config;
 mod files;
 mod html;
 mod intake;
+mod message;
 mod send;
 mod update;
 
