@@ -96,8 +96,10 @@ fn show_extra(journal: &Journal, chat: &str, body: &Value) -> bool {
 }
 
 /// A robot's message with a file, which is served encrypted from `url`.
-fn attach(journal: &Journal, message: &mut Value, url: &str, name: &str, bytes: &[u8]) {
-    let key = journal.stock(name, &encrypt(bytes.to_vec()));
+async fn attach(journal: &Journal, message: &mut Value, url: &str, name: &str, bytes: &[u8]) {
+    // A large file takes so long that pings would go unanswered.
+    let plain = bytes.to_vec();
+    let key = journal.stock(name, &tokio::task::spawn_blocking(|| encrypt(plain)).await.unwrap());
     (message["msgtype"], message["file"]) =
         (json!("file"), json!({"url": format!("{url}/media/{key}")}));
 }

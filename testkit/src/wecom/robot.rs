@@ -147,7 +147,7 @@ impl FakePlatform for FakeWeComRobot {
 
     async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
         let mut message = self.message(user, None, "");
-        attach(&self.journal, &mut message, &self.url, name, bytes);
+        attach(&self.journal, &mut message, &self.url, name, bytes).await;
         self.send(message).await;
     }
 }

@@ -225,7 +225,7 @@ impl FakePlatform for FakeWeComSocket {
 
     async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {
         let mut message = robot_message(&format!("msg{}", self.journal.serial()), user, None, "");
-        attach(&self.journal, &mut message, &self.url.replacen("ws", "http", 1), name, bytes);
+        attach(&self.journal, &mut message, &self.url.replacen("ws", "http", 1), name, bytes).await;
         message["file"]["aeskey"] = json!(STANDARD.encode(KEY));
         self.callbacks.lock().push_back(("aibot_msg_callback", message));
     }
