@@ -77,34 +77,35 @@ impl ChannelManager {
         task: TaskId,
         language: Language,
     ) -> Result<String> {
-        let bind = move |all: &mut Conversations| match switch {
+        Ok(match switch {
+            Switch::New => {
+                self.start_afresh(session, task).await?;
+                say!(language, "Started a new conversation.", "已开始新对话。")
+            }
+            Switch::Unbind => {
+                self.store.update(session, |all: &mut Conversations| all.bound = None).await?;
+                say!(language, "Back in the latest conversation.", "已回到最新的对话。")
+            }
             Switch::Bind(number) => {
-                let (conversation, title) = all.earlier.get(number.checked_sub(1)?)?;
-                all.bound = Some(*conversation);
-                Some(say!(
-                    language,
-                    "Going on with {}. /unbind returns.",
-                    "继续对话 {}。发送 /unbind 返回。",
-                    code(title)
-                ))
+                let bind = move |all: &mut Conversations| {
+                    let (conversation, title) = all.earlier.get(number.checked_sub(1)?)?;
+                    all.bound = Some(*conversation);
+                    Some(code(title))
+                };
+                match self.store.update(session, bind).await? {
+                    Some(title) => say!(
+                        language,
+                        "Going on with {title}. /unbind returns.",
+                        "继续对话 {title}。发送 /unbind 返回。"
+                    ),
+                    None => say!(
+                        language,
+                        "Send `/bind` with a number from /list.",
+                        "请发送 `/bind` 加上 /list 中的编号。"
+                    ),
+                }
             }
-            _ => {
-                all.bound = None;
-                Some(say!(language, "Back in the latest conversation.", "已回到最新的对话。"))
-            }
-        };
-        if switch == Switch::New {
-            self.start_afresh(session, task).await?;
-            return Ok(say!(language, "Started a new conversation.", "已开始新对话。"));
-        }
-        let reply = self.store.update(session, bind).await?;
-        Ok(reply.unwrap_or_else(|| {
-            say!(
-                language,
-                "Send `/bind` with a number from /list.",
-                "请发送 `/bind` 加上 /list 中的编号。"
-            )
-        }))
+        })
     }
 
     async fn start_afresh(&self, session: &str, task: TaskId) -> Result<()> {

@@ -28,6 +28,11 @@ impl Excerpt {
         self.total += bytes.len();
     }
 
+    /// How many bytes have been pushed.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
     /// `rest` says where what is left out can be found.
     pub fn into_text(mut self, rest: &str) -> String {
         let masked = |bytes: &[u8]| redact(String::from_utf8_lossy(bytes).into_owned());

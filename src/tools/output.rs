@@ -22,7 +22,6 @@ const MAX_BYTES: u64 = 256 << 20;
 pub struct Output<'a> {
     caller: &'a Caller,
     excerpt: Excerpt,
-    length: usize,
     saving: Saving,
 }
 
@@ -39,18 +38,12 @@ enum Saving {
 
 impl<'a> Output<'a> {
     pub fn new(caller: &'a Caller, shown_bytes: usize) -> Self {
-        Self {
-            caller,
-            excerpt: Excerpt::new(shown_bytes),
-            length: 0,
-            saving: Saving::Pending(Vec::new()),
-        }
+        Self { caller, excerpt: Excerpt::new(shown_bytes), saving: Saving::Pending(Vec::new()) }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
+        let room = LARGEST_SAVED.saturating_sub(self.excerpt.total());
         self.excerpt.push(bytes);
-        let room = LARGEST_SAVED.saturating_sub(self.length);
-        self.length += bytes.len();
         if let Err(error) = self.save(&bytes[..bytes.len().min(room)]) {
             tracing::warn!("could not keep a tool's output: {error:#}");
             self.saving = Saving::Failed;
@@ -61,7 +54,7 @@ impl<'a> Output<'a> {
         let saved_as = match self.saving {
             Saving::Writing { folder, name, .. } => {
                 // Now and then is enough, unless this one is large.
-                if name.starts_with('A') || self.length > 1 << 20 {
+                if name.starts_with('A') || self.excerpt.total() > 1 << 20 {
                     tokio::task::spawn_blocking(move || discard_oldest(&folder));
                 }
                 Some(format!("~/{FOLDER}/{name}"))
@@ -69,7 +62,7 @@ impl<'a> Output<'a> {
             Saving::Pending(_) | Saving::Failed => None,
         };
         let rest = match &saved_as {
-            Some(path) if self.length > LARGEST_SAVED => {
+            Some(path) if self.excerpt.total() > LARGEST_SAVED => {
                 format!("; the first {} MiB are in {path}", LARGEST_SAVED >> 20)
             }
             Some(path) => format!("; all is in {path}"),
@@ -86,7 +79,7 @@ impl<'a> Output<'a> {
 
     fn save(&mut self, bytes: &[u8]) -> Result<()> {
         match &mut self.saving {
-            Saving::Pending(start) if self.length < SMALLEST_SAVED => start.extend(bytes),
+            Saving::Pending(start) if self.excerpt.total() < SMALLEST_SAVED => start.extend(bytes),
             Saving::Pending(start) => {
                 let home = self.caller.locate("~", Intent::Write)?.root;
                 home.create_dir_all(FOLDER)?;
