@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::world::*;
 
-/// Turns, tools, reasoning, failures, stops, queued messages, crashes and restarts at random, from
-/// two people in a shared group and in private.
+/// Turns, tools, reasoning, failures, stops, queued messages, steering, crashes and restarts at random,
+/// from two people in a shared group and in private.
 #[tokio::test]
 async fn each_request_extends_the_one_before_except_after_a_compaction_or_a_pruning() {
     for seed in 0..6 {
@@ -24,6 +24,9 @@ async fn each_request_extends_the_one_before_except_after_a_compaction_or_a_prun
         for _ in 0..50 {
             act_at_random(&mut world, &mut random).await;
         }
+
+        let was_steered = |request: &Request| request.mentions("while you were working") > 0;
+        assert!(world.model.requests().iter().any(was_steered));
 
         let (mut extended, mut rewritten) = (0, 0);
         for setting in ["group chat", "private chat"] {
@@ -71,11 +74,12 @@ async fn act_at_random(world: &mut World, random: &mut fastrand::Rng) {
         0..3 => vec![printing, answer.behind(&held)],
         3 => vec![printing, Step::status(500, "oops")],
         4..7 => vec![printing, answer],
+        7 => vec![printing, Step::run("true").behind(&held)],
         _ => vec![answer],
     });
     world.platform.say(user, group, &marker).await;
 
-    if interruption < 3 {
+    if interruption < 3 || interruption == 7 {
         let is_held = |request: &Request| {
             request.words() == marker && request.results().len() == 2 && !request.asks_for_summary()
         };
@@ -84,16 +88,22 @@ async fn act_at_random(world: &mut World, random: &mut fastrand::Rng) {
         match interruption {
             0 => world.platform.say(user, group, "/stop").await,
             1 => world.platform.say(user, group, "and another thing").await,
+            7 => {
+                world.platform.say(user, group, "not that").await;
+                // Once this is answered, the follow-up is in the lane.
+                world.ask_in(user, group, "/status").await;
+            }
             _ => {
                 world.kill();
                 world.start().await;
             }
         }
     }
-    if interruption == 1 {
+    let is_followed_up = matches!(interruption, 1 | 7);
+    if is_followed_up {
         held.open();
     }
-    world.journal().await_texts(&chat, shown + 1 + usize::from(interruption == 1)).await;
+    world.journal().await_texts(&chat, shown + 1 + usize::from(is_followed_up)).await;
     if interruption == 9 {
         world.restart().await;
     }
