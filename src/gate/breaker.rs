@@ -1,6 +1,5 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 
 const STRIKES: u32 = 3;
 const REST: SignedDuration = SignedDuration::from_mins(30);
@@ -18,7 +17,7 @@ struct State {
 impl Breaker {
     /// After its rest the model gets one call, and unless that succeeds, another rest.
     pub fn admits(&self, now: Timestamp) -> bool {
-        match &mut self.lock().probe_at {
+        match &mut self.0.lock().probe_at {
             Some(probe_at) if now < *probe_at => false,
             Some(probe_at) => {
                 *probe_at = now + REST;
@@ -30,20 +29,16 @@ impl Breaker {
 
     /// Whether the model is resting, or being probed.
     pub fn is_open(&self) -> bool {
-        self.lock().probe_at.is_some()
+        self.0.lock().probe_at.is_some()
     }
 
     pub fn strike(&self, now: Timestamp) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         state.strikes = state.strikes.saturating_add(1);
         state.probe_at = (state.strikes >= STRIKES).then(|| now + REST);
     }
 
     pub fn reset(&self) {
-        *self.lock() = State::default();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.0.lock() = State::default();
     }
 }

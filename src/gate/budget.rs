@@ -1,12 +1,10 @@
 //! Admits a call while each budget's spending, with the calls under way and this one's estimated
 //! input, is under its limit.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::CallError;
 use crate::{
@@ -72,7 +70,7 @@ impl Budgets {
 
         let _turnstile = self.turnstile.lock().await;
         let totals = self.store.totals(row.day, &keys).await?;
-        let mut under_way = self.under_way();
+        let mut under_way = self.under_way.lock();
         let spent = keys.iter().zip(totals).map(|(key, totals)| {
             totals.cost + under_way.get(key).map(|(_, cost)| *cost).unwrap_or_default()
         });
@@ -96,10 +94,6 @@ impl Budgets {
             (*calls, *cost) = (*calls + 1, *cost + estimate);
         }
         Ok(Tab { row, claim: Some(Claim { budgets: self.clone(), keys, estimate, price }) })
-    }
-
-    fn under_way(&self) -> MutexGuard<'_, HashMap<String, (usize, Cost)>> {
-        self.under_way.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -126,7 +120,7 @@ impl Claim {
         let cost = row.tokens.cost(row.dollars);
         let _turnstile = self.budgets.turnstile.lock().await;
         let recorded = self.budgets.store.record_call(row).await;
-        let mut under_way = self.budgets.under_way();
+        let mut under_way = self.budgets.under_way.lock();
         for key in self.keys {
             if let Some((calls @ 2.., Cost { tokens, dollars })) = under_way.remove(&key) {
                 let rest = Cost {

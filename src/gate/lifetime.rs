@@ -3,13 +3,10 @@
 //! The long lifetime costs more for every token written. It pays that back whenever a gap is too
 //! long for the short one and not for itself, since the conversation is then read and not written again.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use crate::{
     config::Price,
@@ -64,7 +61,7 @@ pub struct SharedPrompt(Mutex<HashMap<String, (Timestamp, f32)>>);
 
 impl SharedPrompt {
     pub fn lifetime(&self, model: &Model, project: &str, now: Timestamp) -> Lifetime {
-        let mut projects = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut projects = self.0.lock();
         let (last_used, advantage) = projects.entry(project.to_owned()).or_insert((now, 0.0));
         let gap = now.duration_since(std::mem::replace(last_used, now)).unsigned_abs();
         *advantage = weigh(model, *advantage, gap, 1.0, 0.0);

@@ -1,12 +1,10 @@
 //! What has lately been said in each group. It is kept in memory only, and reaches the disk and the
 //! model only along with a message to the bot.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::{HashMap, VecDeque};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use parlor_channel::{Chat, ChatKind, Inbound, MessageId, Sender, redact, text::shorten};
 
 const MAX_CHATS: usize = 256;
@@ -46,7 +44,7 @@ impl Chatter {
     }
 
     pub fn forget(&self, message: &Inbound) {
-        if let Some(lines) = self.lock().get_mut(&message.origin.chat) {
+        if let Some(lines) = self.0.lock().get_mut(&message.origin.chat) {
             lines.retain(|line| line.id.as_ref() != Some(&message.id));
         }
     }
@@ -68,7 +66,7 @@ impl Chatter {
     }
 
     fn add(&self, chat: &Chat, line: Line) {
-        let mut chats = self.lock();
+        let mut chats = self.0.lock();
         if chats.len() >= MAX_CHATS && !chats.contains_key(chat) {
             let quietest = chats.iter().min_by_key(|(_, lines)| lines.back().map(|line| line.at));
             quietest.map(|(chat, _)| chat.clone()).map(|chat| chats.remove(&chat));
@@ -79,12 +77,8 @@ impl Chatter {
     }
 
     pub fn outside(&self, chat: &Chat, session: &str) -> Vec<Line> {
-        let chats = self.lock();
+        let chats = self.0.lock();
         let lines = chats.get(chat).into_iter().flatten();
         lines.filter(|line| line.session.as_deref() != Some(session)).cloned().collect()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Chat, VecDeque<Line>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

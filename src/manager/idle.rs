@@ -1,12 +1,9 @@
 //! Compacts a long session once it has gone idle, just before its cache expires. The summary is
 //! then written from cached input, and whoever comes back does not pay for the whole history again.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{ChannelManager, job::Job};
@@ -18,19 +15,15 @@ pub struct IdleCompactions(Mutex<HashMap<String, CancellationToken>>);
 impl IdleCompactions {
     /// Nobody's message should wait for one.
     pub fn call_off(&self, session: &str) {
-        self.lock().remove(session).inspect(CancellationToken::cancel);
+        self.0.lock().remove(session).inspect(CancellationToken::cancel);
     }
 
     /// Forgets a compaction that has ended.
     pub fn tidy(&self, session: &str) {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         if all.get(session).is_some_and(CancellationToken::is_cancelled) {
             all.remove(session);
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, CancellationToken>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -40,7 +33,7 @@ impl ChannelManager {
         if self.lanes.items(&compaction.session).len() > 1 {
             return;
         }
-        self.idle.lock().insert(compaction.session.clone(), compaction.stop.clone());
+        self.idle.0.lock().insert(compaction.session.clone(), compaction.stop.clone());
         let manager = self.clone();
         tokio::spawn(async move {
             if compaction.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {

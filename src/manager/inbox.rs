@@ -1,13 +1,11 @@
 //! One channel's way in: sorts its events into work, chatter and news of a chat.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use parlor_channel::{Event, Fault, Inbound, Inbox};
 
 use super::{
@@ -37,7 +35,8 @@ impl ChannelInbox {
             Event::Press(message) => vec![(message, Cause::Pressed)],
             Event::Overheard(message)
                 if self
-                    .albums()
+                    .albums
+                    .lock()
                     .iter()
                     .any(|(item, ours)| *ours && item.album == message.album) =>
             {
@@ -63,9 +62,10 @@ impl ChannelInbox {
 
     fn with_its_album(&self, message: Box<Inbound>) -> Vec<(Box<Inbound>, Cause)> {
         let mut items: Vec<_> = self
-            .albums()
+            .albums
+            .lock()
             .iter()
-            .filter(|(item, _)| item.album == message.album)
+            .filter(|(item, ours)| !ours && item.album == message.album)
             .map(|(item, _)| Box::new(item.clone()))
             .collect();
         items.iter().for_each(|item| self.chatter.forget(item));
@@ -75,15 +75,11 @@ impl ChannelInbox {
     }
 
     fn remember(&self, message: &Inbound, is_ours: bool) {
-        let mut albums = self.albums();
+        let mut albums = self.albums.lock();
         albums.extend(message.album.is_some().then(|| (message.clone(), is_ours)));
         if albums.len() > ALBUM_ITEMS_REMEMBERED {
             albums.pop_front();
         }
-    }
-
-    fn albums(&self) -> MutexGuard<'_, VecDeque<(Inbound, bool)>> {
-        self.albums.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

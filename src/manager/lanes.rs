@@ -1,10 +1,11 @@
 use std::{
     collections::{HashMap, VecDeque},
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 
 /// Queues that each work on one item at a time, and run side by side. An empty lane does not exist,
 /// so an idle session or chat takes no memory.
@@ -23,7 +24,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         F: Future<Output = ()> + Send,
     {
         let item = Arc::new(item);
-        let mut lanes = self.lock();
+        let mut lanes = self.0.lock();
         let lane = lanes.entry(key.clone()).or_default();
         lane.push_back(item.clone());
         if lane.len() == 1 {
@@ -40,22 +41,18 @@ impl<T: Send + Sync + 'static> Lanes<T> {
 
     /// The item being worked on, then those that wait.
     pub fn items(&self, key: &str) -> Vec<Arc<T>> {
-        self.lock().get(key).into_iter().flatten().cloned().collect()
+        self.0.lock().get(key).into_iter().flatten().cloned().collect()
     }
 
     pub fn in_any_lane(&self, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        self.lock().values().flatten().filter(|item| test(item)).cloned().collect()
+        self.0.lock().values().flatten().filter(|item| test(item)).cloned().collect()
     }
 
     fn advance(&self, key: &str) -> Option<Arc<T>> {
-        let mut lanes = self.lock();
+        let mut lanes = self.0.lock();
         let lane = lanes.get_mut(key)?;
         lane.pop_front();
         lane.front().cloned().or_else(|| lanes.remove(key).and(None))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, VecDeque<Arc<T>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -82,6 +79,6 @@ mod tests {
             [done.recv().await, done.recv().await, done.recv().await],
             [Some(1), Some(3), None]
         );
-        assert!(lanes.lock().is_empty());
+        assert!(lanes.0.lock().is_empty());
     }
 }

@@ -1,11 +1,9 @@
 //! The previews that are open, by task. They are stored, so that a restart leaves none behind.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{OpenPreview, Record, Store, TaskId};
@@ -30,22 +28,18 @@ impl Previews {
     }
 
     pub fn of(&self, task: TaskId) -> Option<OpenPreview> {
-        self.lock().0.get(&task).cloned()
+        self.open.lock().0.get(&task).cloned()
     }
 
     pub async fn add(&self, task: TaskId, shown: OpenPreview) -> Result<()> {
-        self.lock().0.insert(task, shown.clone());
+        self.open.lock().0.insert(task, shown.clone());
         self.store.update(KEY, move |Open(open): &mut _| drop(open.insert(task, shown))).await
     }
 
     pub async fn forget(&self, task: TaskId) -> Result<()> {
-        if self.lock().0.remove(&task).is_none() {
+        if self.open.lock().0.remove(&task).is_none() {
             return Ok(());
         }
         self.store.update(KEY, move |Open(open): &mut _| drop(open.remove(&task))).await
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

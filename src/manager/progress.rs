@@ -1,7 +1,6 @@
 //! How far a turn has come, as far as that is fit to show.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use parlor_channel::{markdown::code, redact, text::shorten};
 use serde_json::Value;
 
@@ -25,7 +24,7 @@ struct State {
 
 impl Progress {
     pub fn writing(&self, text: &str) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         match text.get(state.text.len()..) {
             Some(more) if state.text.len() < MAX_TEXT_BYTES => state.text += more,
             Some(_) => {}
@@ -38,16 +37,12 @@ impl Progress {
         let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
         let subject = ["command", "pattern", "path"].iter().find_map(|key| arguments[key].as_str());
         let step = redact(format!("{} {}", call.name, subject.unwrap_or_default()));
-        self.lock().step = Some(code(shorten(&step, MAX_STEP_BYTES).trim()));
+        self.0.lock().step = Some(code(shorten(&step, MAX_STEP_BYTES).trim()));
     }
 
     pub fn markdown(&self) -> Option<String> {
-        let state = self.lock();
+        let state = self.0.lock();
         state.step.as_ref().map(|step| format!("⚙ {step}")).or_else(|| settled(&state.text))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

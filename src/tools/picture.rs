@@ -1,9 +1,6 @@
 //! Makes an image that every provider accepts, or says why it cannot.
 
-use std::{
-    io::Cursor,
-    sync::{Mutex, PoisonError},
-};
+use std::io::Cursor;
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -11,6 +8,7 @@ use image::{
     DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
     codecs::jpeg::JpegEncoder,
 };
+use parking_lot::Mutex;
 
 use crate::model::Image;
 
@@ -35,7 +33,7 @@ pub fn picture_in(bytes: &[u8]) -> Option<Result<Image>> {
 pub fn prepare(bytes: &[u8], format: ImageFormat) -> Result<Image> {
     // One at a time, since each may take much of a small server's memory.
     static DECODING: Mutex<()> = Mutex::new(());
-    let _alone = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = DECODING.lock();
 
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);

@@ -7,7 +7,6 @@ use std::{
     fs, io,
     io::Write,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +14,7 @@ use cap_std::{
     ambient_authority,
     fs::{Dir, File, OpenOptions, OpenOptionsExt},
 };
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Caller;
 use crate::{ids, level::Level};
@@ -104,7 +104,7 @@ pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
 /// To hold while a file is changed, so that two chats' edits to it both survive.
 pub fn lock_writes() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
-    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+    LOCK.lock()
 }
 
 impl Confined {

@@ -1,5 +1,5 @@
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
+use parking_lot::{Mutex, MutexGuard};
 use parlor_channel::http::{self, Proxy};
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -23,7 +24,7 @@ pub struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

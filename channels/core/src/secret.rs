@@ -1,9 +1,6 @@
-use std::{
-    collections::BTreeSet,
-    fmt,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Deserializer, de::Error};
 use subtle::ConstantTimeEq;
 
@@ -20,7 +17,7 @@ impl Secret {
     pub fn new(value: &str) -> Self {
         let value = Arc::<str>::from(value);
         if value.len() >= SHORTEST_REDACTED {
-            KNOWN.write().unwrap_or_else(PoisonError::into_inner).insert(value.clone());
+            KNOWN.write().insert(value.clone());
         }
         Self(value)
     }
@@ -57,7 +54,7 @@ impl<'de> Deserialize<'de> for Secret {
 /// Masks every [`Secret`] in text that is bound for a log, a chat or the model.
 pub fn redact(mut text: String) -> String {
     // In reverse order a secret comes before any other that is a prefix of it.
-    for secret in KNOWN.read().unwrap_or_else(PoisonError::into_inner).iter().rev() {
+    for secret in KNOWN.read().iter().rev() {
         if text.contains(&**secret) {
             text = text.replace(&**secret, "[secret]");
         }

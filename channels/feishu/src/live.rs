@@ -1,11 +1,9 @@
 //! Signs of work: a reaction on the request, and a streaming card.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use parlor_channel::{Destination, Fault, Part, PreviewId};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -94,14 +92,14 @@ impl Reactions {
                 .as_str()
                 .map(str::to_owned)
         };
-        let reaction = self.0.lock().ok()?.entry(message_id).or_default().clone();
+        let reaction = self.0.lock().entry(message_id).or_default().clone();
         reaction.get_or_init(react).await.as_ref().map(drop)
     }
 
     /// Waits for a reaction that is on its way.
     pub async fn remove(&self, api: &Api, to: &Destination) -> Option<()> {
         let Handle { message_id, .. } = to.handle()?;
-        let reaction = self.0.lock().ok()?.remove(&message_id)?;
+        let reaction = self.0.lock().remove(&message_id)?;
         let id = reaction.get_or_init(|| async { None }).await.as_ref()?;
         api.data(Method::DELETE, &format!("/im/v1/messages/{message_id}/reactions/{id}"), None)
             .await

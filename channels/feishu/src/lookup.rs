@@ -1,10 +1,8 @@
 //! What an event leaves out: people's names, and the messages that it quotes or forwards.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Mutex,
-};
+use std::collections::{HashMap, HashSet};
 
+use parking_lot::Mutex;
 use parlor_channel::{Fault, Inbound, Quote, UserId};
 use reqwest::Method;
 use serde::Deserialize;
@@ -25,7 +23,7 @@ pub struct Names(Mutex<HashMap<String, Option<String>>>);
 
 impl Names {
     pub async fn of(&self, api: &Api, open_id: &str) -> Option<String> {
-        if let Some(known) = self.0.lock().ok()?.get(open_id) {
+        if let Some(known) = self.0.lock().get(open_id) {
             return known.clone();
         }
         let path = format!("/contact/v3/users/{open_id}?user_id_type=open_id");
@@ -37,7 +35,7 @@ impl Names {
                 None
             }
         };
-        let mut names = self.0.lock().ok()?;
+        let mut names = self.0.lock();
         if names.len() >= MAX_REMEMBERED {
             names.clear();
         }
@@ -54,7 +52,7 @@ impl Threads {
     /// A thread is about the message that opened it, so each person's first there quotes that.
     pub fn quote_opener(&self, message: &mut Inbound) -> Option<()> {
         message.origin.chat.thread.as_ref()?;
-        let (root, mut seen) = (message.origin.handle::<Handle>()?.root_id?, self.0.lock().ok()?);
+        let (root, mut seen) = (message.origin.handle::<Handle>()?.root_id?, self.0.lock());
         if seen.len() >= MAX_REMEMBERED {
             seen.clear();
         }

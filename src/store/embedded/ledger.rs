@@ -6,10 +6,10 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
 use jiff::civil::Date;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::lines;
@@ -73,7 +73,7 @@ impl Ledger {
         date: Date,
         work: impl FnOnce(&mut Day) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut open_day = self.open_day.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open_day = self.open_day.lock();
         let mut day = open_day
             .take()
             .filter(|day| day.date == date)

@@ -1,9 +1,9 @@
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use parlor_channel::ChatId;
 use tokio::time::Instant;
 
@@ -26,7 +26,7 @@ impl Allowance {
 
     /// Counts one message, or says how long to wait.
     pub fn spend(&self, person: &ChatId) -> Result<(), Duration> {
-        let mut sent = self.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sent = self.sent.lock();
         if !sent.contains_key(person) {
             sent.retain(|_, times| times.front().is_some_and(|newest| newest.elapsed() < HOUR));
         }

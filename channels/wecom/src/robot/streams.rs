@@ -1,9 +1,6 @@
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
 /// How long the platform polls a stream.
@@ -29,9 +26,9 @@ struct Finished {
 impl Streams {
     /// The stream's text, and whether that is final.
     pub fn poll(&self, id: &str) -> (String, bool) {
-        let mut streams = self.lock();
+        let mut streams = self.finished.lock();
         let Some(finished) = streams.get_mut(id) else {
-            return (self.drafts().get(id).cloned().unwrap_or_default(), false);
+            return (self.drafts.lock().get(id).cloned().unwrap_or_default(), false);
         };
         if let Some(taken) = finished.taken.take() {
             let _ = taken.send(());
@@ -40,14 +37,14 @@ impl Streams {
     }
 
     pub fn draft(&self, id: &str, content: String) {
-        self.drafts().insert(id.to_owned(), content);
+        self.drafts.lock().insert(id.to_owned(), content);
     }
 
     /// Finishes the stream with this text, and says whether a poll came for it. If none did, the
     /// stream is left empty, so that the text can go another way without showing twice.
     pub async fn offer(&self, id: &str, content: &str) -> bool {
         // The text was offered before, and is now going that other way.
-        if self.lock().contains_key(id) {
+        if self.finished.lock().contains_key(id) {
             return false;
         }
         let (taken, mut was_taken) = oneshot::channel();
@@ -61,34 +58,26 @@ impl Streams {
 
     /// Finishes the stream with no text.
     pub fn close_if_open(&self, id: &str) {
-        if !self.lock().contains_key(id) {
+        if !self.finished.lock().contains_key(id) {
             self.finish(id, "", None);
         }
     }
 
     pub fn note_response(&self, id: &str) {
         self.close_if_open(id);
-        self.lock().entry(id.to_owned()).and_modify(|finished| finished.responded = true);
+        self.finished.lock().entry(id.to_owned()).and_modify(|finished| finished.responded = true);
     }
 
     pub fn has_responded(&self, id: &str) -> bool {
-        self.lock().get(id).is_some_and(|finished| finished.responded)
+        self.finished.lock().get(id).is_some_and(|finished| finished.responded)
     }
 
     pub fn finish(&self, id: &str, content: &str, taken: Option<oneshot::Sender<()>>) {
-        let mut streams = self.lock();
-        self.drafts().remove(id);
+        let mut streams = self.finished.lock();
+        self.drafts.lock().remove(id);
         streams.retain(|_, finished| finished.at.elapsed() < LIFETIME);
         let finished =
             Finished { content: content.to_owned(), at: Instant::now(), responded: false, taken };
         streams.insert(id.to_owned(), finished);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Finished>> {
-        self.finished.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn drafts(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.drafts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
