@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     gate::{Call, CallError, Completion},
-    model::{Caching, Conversation, Lifetime, Message, ModelError},
+    model::{Caching, Conversation, Lifetime, Message, ModelError, Outage},
     store::{Entry, History, Miss, Purpose},
 };
 
@@ -181,12 +181,12 @@ impl Session<'_> {
             let limit = self.endpoint.model.config.idle_timeout * 3;
             match timeout(limit, self.call_for_summary(end, purpose))
                 .await
-                .map_err(|_| ModelError::silent())?
+                .map_err(|_| ModelError::from(Outage::Silent))?
             {
                 Ok(Completion { reply, .. }) if is_summary(&reply) => {
                     return Ok((Some(reply.speech().to_owned()), attempt == 0 && !reply.cut_off));
                 }
-                Ok(_) => return Err(ModelError::unavailable("it wrote no summary").into()),
+                Ok(_) => return Err(ModelError::from(Outage::Empty).into()),
                 Err(CallError::Model(ModelError::TooLong { .. })) => {}
                 Err(error) => return Err(error),
             }

@@ -1,4 +1,4 @@
-//! Between turns, replaces old tool output by a pointer to its file, when that pays.
+//! Between turns, replaces old tool output and images by pointers to their files, when that pays.
 //!
 //! Pruning makes the provider write the whole conversation to its cache again, while not pruning
 //! makes every call read the old output. Nobody knows how many calls are to come, so it waits until
@@ -36,7 +36,11 @@ pub fn pruned(history: &History, price: &Price, cache_is_lost: bool) -> Option<H
         if cache_is_lost { 0.0 } else { remaining as f64 * (price.cache_write - price.cache_read) };
     (reading > writing).then(|| {
         let mut pruned = history.clone();
-        pruned.turns[..earlier.len()].iter_mut().flat_map(Turn::outcomes_mut).for_each(prune);
+        for turn in &mut pruned.turns[..earlier.len()] {
+            turn.outcomes_mut().for_each(prune);
+            // The request names their files.
+            turn.request.images.clear();
+        }
         pruned.break_prefix(history.cache.broken_by.unwrap_or(Miss::Pruned));
         pruned
     })
@@ -58,5 +62,10 @@ fn saving(turn: &Turn) -> u64 {
             + view::tokens(outcome.image.as_ref().map(Message::Image));
         Some(whole.saturating_sub(estimate_tokens(&pointer(outcome.saved_as.as_ref()?))))
     };
-    if turn.is_withdrawn() { 0 } else { turn.outcomes().filter_map(of_outcome).sum() }
+    let images = view::tokens(turn.request.images.iter().map(Message::Image));
+    if turn.is_withdrawn() {
+        0
+    } else {
+        images + turn.outcomes().filter_map(of_outcome).sum::<u64>()
+    }
 }

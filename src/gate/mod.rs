@@ -9,13 +9,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
-use parlor_channel::Backoff;
+use parlor_channel::{Backoff, File};
 
 pub use self::budget::limits;
 use self::{breaker::Breaker, budget::Budgets, lifetime::SharedPrompt};
 use crate::{
     config::{Budget, FALLBACK_MODEL, MAIN_MODEL, ModelConfig},
-    model::{Conversation, Cost, Listener, Message, Model, ModelError, Reply, Usage},
+    model::{
+        Conversation, Cost, Listener, Message, Model, ModelError, Outage, Reply, Transcriber, Usage,
+    },
     store::{Account, CacheState, LastCall, LedgerRow, Miss, Overrun, Purpose, Store},
 };
 
@@ -142,6 +144,39 @@ impl Gate {
         self.retry(&mut call, turn_cost, false).await
     }
 
+    pub async fn transcribe(
+        &self,
+        transcriber: &Transcriber,
+        audio: &File,
+        account: &Account,
+    ) -> Result<String, CallError> {
+        let row = self.row(
+            account,
+            Purpose::Transcription,
+            transcriber.model(),
+            Transcriber::estimate(audio),
+        );
+        let mut tab = self.budgets.admit(row, None, Cost::default()).await?;
+        let result = transcriber.transcribe(audio, &mut tab.row.tokens).await;
+        tab.row.ok = result.is_ok();
+        tab.settle().await?;
+        Ok(result?)
+    }
+
+    fn row(&self, account: &Account, purpose: Purpose, model: &str, estimate: Usage) -> LedgerRow {
+        LedgerRow {
+            at: self.now(),
+            day: self.today(),
+            account: account.clone(),
+            purpose,
+            model: model.to_owned(),
+            tokens: estimate,
+            dollars: None,
+            ok: false,
+            miss: None,
+        }
+    }
+
     async fn retry(
         &self,
         call: &mut Call<'_>,
@@ -190,17 +225,8 @@ impl Gate {
             caching.lifetime.max(shared_prompt.lifetime(model, &call.account.project, at));
         let expires_at = at + lifetime::duration(model, caching.lifetime);
 
-        let row = LedgerRow {
-            at,
-            day: self.today(),
-            account: call.account.clone(),
-            purpose: call.purpose,
-            model: model.config.name.clone(),
-            tokens: Usage::guessed(call.tokens),
-            dollars: None,
-            ok: false,
-            miss: None,
-        };
+        let row =
+            self.row(call.account, call.purpose, &model.config.name, Usage::guessed(call.tokens));
         let mut tab = self.budgets.admit(row, model.config.price, *turn_cost).await?;
         let result = model.call(&call.conversation, &mut tab.row.tokens, call.listener).await;
         let usage = tab.row.tokens;
@@ -212,7 +238,7 @@ impl Gate {
             reply if reply.is_empty() && !call.may_be_empty => {
                 Err(CallError::Model(match reply.cut_off {
                     true => ModelError::OutOfRoom,
-                    false => ModelError::unavailable("its reply was empty"),
+                    false => Outage::Empty.into(),
                 }))
             }
             reply => {

@@ -128,7 +128,9 @@ impl Courier {
         delivery.parts_done += 1;
         if let Some(OpenPreview { id: shown, ends_at }) = preview {
             // A question or a mention is sent afresh, since an edit notifies nobody.
-            if buttons.is_empty() && !markdown.contains("](user:") {
+            let is_placeholder =
+                channel.adapter.capabilities().live.is_some_and(|live| live.is_placeholder);
+            if is_placeholder || (buttons.is_empty() && !markdown.contains("](user:")) {
                 let finish = || async {
                     match Timestamp::now() < ends_at {
                         true => channel.adapter.finish_preview(to, &shown, part).await,

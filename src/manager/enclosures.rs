@@ -3,7 +3,10 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
-use parlor_channel::markdown::{code, replace_links};
+use parlor_channel::{
+    File, MAX_FILE_BYTES,
+    markdown::{code, replace_links},
+};
 use percent_encoding::percent_decode_str;
 
 use super::{job::Turn, outbox::Reply};
@@ -30,8 +33,22 @@ pub async fn enclose(turn: &Arc<Turn>, text: &str) -> Result<(Reply, Vec<String>
     Ok((reply, failures))
 }
 
-pub fn not_sent(language: Language, name: &str, reason: &str) -> String {
-    say!(language, "I could not send {}: {}.", "无法发送 {}：{}。", code(name), code(reason))
+pub fn not_sent(language: Language, name: &str, cause: &str) -> String {
+    say!(
+        language,
+        "I could not send {}: {}.",
+        "无法发送 {}：{}。",
+        code(name),
+        reason(language, cause)
+    )
+}
+
+/// Our own limit is explained, and the words of a platform or the system are quoted.
+pub fn reason(language: Language, cause: &str) -> String {
+    match cause == File::too_large().to_string() {
+        true => say!(language, "it is over {} MB", "文件超过 {} MB", MAX_FILE_BYTES >> 20),
+        false => code(cause),
+    }
 }
 
 pub fn name_of(path: impl AsRef<Path>) -> String {

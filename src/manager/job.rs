@@ -109,6 +109,10 @@ impl Job {
         }
     }
 
+    pub fn is_read(&self) -> bool {
+        !matches!(&self.action, Action::Answer(_, reading) if reading.peek().is_none())
+    }
+
     pub fn is_on(&self, channel: &str) -> bool {
         self.ticket
             .as_ref()

@@ -18,6 +18,7 @@ use crate::{ids, language::say, store::OpenPreview};
 /// A quick answer, or a quick silence, shows nothing at all.
 const TICK: Duration = Duration::from_millis(500);
 const TICKS_BEFORE_PREVIEW: u32 = 2;
+const TICKS_BEFORE_STOP_CARD: u32 = 20;
 const TICKS_BETWEEN_TYPING: u32 = 8;
 /// Telegram takes twenty changes a minute in a group, answers included.
 const GROUP_SLOWDOWN: u32 = 3;
@@ -69,6 +70,12 @@ impl ChannelManager {
                 let (channel, to) = (channel.clone(), to.clone());
                 tokio::spawn(async move { channel.adapter.typing(&to).await });
             }
+            if tick == TICKS_BEFORE_STOP_CARD {
+                let (key, stop) =
+                    (ids::digest(&[&ticket.key, "stop"]), stop_button(channel, ticket));
+                let title = say!(channel.language, "Working…", "处理中…");
+                channel.adapter.show_buttons(to, Part::single(&title, &key, &stop)).await;
+            }
             if let Some(ended) = preview.take_if(|preview| Timestamp::now() > preview.ends_at) {
                 ended.retire().await;
             }
@@ -83,10 +90,17 @@ impl ChannelManager {
     }
 }
 
+fn stop_button(channel: &Attached, ticket: &Ticket) -> [Button; 1] {
+    [Button {
+        label: say!(channel.language, "Stop", "停止"),
+        command: format!("/stop #{}", ticket.task.0),
+    }]
+}
+
 impl Preview<'_> {
     async fn refresh(&mut self, progress: &Progress) -> Option<()> {
         let (channel, chat) = (self.channel, &self.to.chat);
-        let blank = self.terms.stands_for_typing && self.showing.is_empty();
+        let blank = self.terms.is_placeholder && self.showing.is_empty();
         let text = progress.markdown().or(blank.then(|| "…".to_owned()))?;
         let text = markdown::split(&text, |part| channel.adapter.fits(part)).into_iter().next()?;
         if text == self.showing || channel.recently_edited.time_left(&chat.id).is_some() {
@@ -107,18 +121,9 @@ impl Preview<'_> {
 
     async fn show(&self, markdown: &str) -> Result<(), Fault> {
         let (adapter, task) = (&self.channel.adapter, self.ticket.task);
-        let stop = Button {
-            label: say!(self.channel.language, "Stop", "停止"),
-            command: format!("/stop #{}", task.0),
-        };
-        let key = ids::digest(&[&self.ticket.key, "preview"]);
-        let part = Part {
-            markdown,
-            index: 0,
-            idempotency_key: &key,
-            if_cut_short: None,
-            buttons: &[stop],
-        };
+        let (key, stop) =
+            (ids::digest(&[&self.ticket.key, "preview"]), stop_button(self.channel, self.ticket));
+        let part = Part::single(markdown, &key, &stop);
         match self.previews.of(task) {
             Some(shown) => adapter.update_preview(self.to, &shown.id, part).await,
             None => {

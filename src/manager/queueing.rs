@@ -98,9 +98,17 @@ impl ChannelManager {
         {
             match turn.queue_mode {
                 QueueMode::Steer => job.steers = true,
+                // A message whose files are still on their way is in no history yet.
+                QueueMode::Interrupt if !running.is_read() => job.steers = true,
                 QueueMode::Interrupt if turn.album.is_none() => self.cancel(&[running]).await?,
                 _ => {}
             }
+        }
+        if matches!(cause, Cause::Approved { .. } | Cause::Decided) {
+            // A decision can be made only once, so a full queue must not refuse it.
+            self.idle.call_off(&session);
+            self.push(job);
+            return Ok(());
         }
         self.enqueue(job).await
     }

@@ -12,11 +12,12 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Attached, ChannelManager, chatter::Line, job::Turn, phrasing};
-use crate::{agent::Utterance, language::say, tools};
+use super::{Attached, ChannelManager, chatter::Line, enclosures, job::Turn, phrasing};
+use crate::{agent::Utterance, gate::CallError, language::say, tools};
 
 const MAX_FILES: usize = 10;
 const FETCH_ATTEMPTS: u32 = 3;
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// For all of a message's look-ups together.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -65,7 +66,7 @@ impl Reader {
                 let name = phrasing::label(attachment.name.as_deref().unwrap_or_default());
                 let (file, error) = (
                     code(format!("{:?} {name}", attachment.kind).trim()),
-                    code(&error.to_string()),
+                    enclosures::reason(self.channel.language, &error.to_string()),
                 );
                 self.tell(say!(
                     self.channel.language,
@@ -99,29 +100,39 @@ impl Reader {
             _ => self.tell(say!(language, "An image is damaged, too large or of an unknown format, so I could not look at it.", "有一张图片已损坏、过大或格式未知，我无法查看。")),
         }
         drop(slot);
-        if attachment.kind == AttachmentKind::Audio {
-            let transcript = match &manager.transcriber {
-                Some(transcriber) => transcriber.transcribe(&file).await,
-                None => Err(Fault::Misconfigured("[transcription]".into())),
-            };
-            match transcript {
-                Ok(text) => return Ok(phrasing::voice(&path, &text)),
-                Err(Fault::Misconfigured(table)) => self.tell(say!(
-                    language,
-                    "I cannot listen to audio until an owner configures `{table}`.",
-                    "所有者配置 `{table}` 之后，我才能听语音。"
-                )),
-                Err(fault) => {
-                    tracing::warn!(%fault, "could not transcribe");
-                    self.tell(say!(
-                        language,
-                        "I could not transcribe the audio.",
-                        "语音转写失败。"
-                    ));
-                }
-            }
+        if attachment.kind == AttachmentKind::Audio
+            && let Some(text) = self.listen(&file).await
+        {
+            return Ok(phrasing::voice(&path, &text));
         }
         Ok(format!("[Attached: {}]", path.display()))
+    }
+
+    async fn listen(&mut self, audio: &File) -> Option<String> {
+        let (manager, language) = (&self.manager, self.channel.language);
+        let notice = match &manager.transcriber {
+            Some(transcriber) => match manager
+                .engine
+                .gate
+                .transcribe(transcriber, audio, &self.turn.assignment.account)
+                .await
+            {
+                Ok(text) => return Some(text),
+                // The turn will meet that budget too, and report it.
+                Err(CallError::OverBudget(_)) => return None,
+                Err(error) => {
+                    tracing::warn!(?error, "could not transcribe");
+                    say!(language, "I could not transcribe the audio.", "语音转写失败。")
+                }
+            },
+            None => say!(
+                language,
+                "I cannot listen to audio until an owner configures `[transcription]`.",
+                "所有者配置 `[transcription]` 之后，我才能听语音。"
+            ),
+        };
+        self.tell(notice);
+        None
     }
 
     async fn obtain(&self, position: usize, attachment: &Attachment) -> Result<(PathBuf, File)> {
@@ -133,8 +144,17 @@ impl Reader {
         let mut failures = 0;
         let File { name, bytes } = loop {
             match self.channel.adapter.fetch(attachment).await {
-                Err(Fault::Passing(_) | Fault::Throttled(_)) if failures + 1 < FETCH_ATTEMPTS => {
-                    sleep(self.manager.backoff.delay(failures)).await;
+                Err(fault @ (Fault::Passing(_) | Fault::Throttled(_)))
+                    if failures + 1 < FETCH_ATTEMPTS =>
+                {
+                    sleep(
+                        self.manager
+                            .backoff
+                            .after(&fault, failures)
+                            .unwrap_or_default()
+                            .min(LONGEST_WAIT),
+                    )
+                    .await;
                     failures += 1;
                 }
                 outcome => break outcome?,

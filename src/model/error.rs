@@ -34,7 +34,7 @@ const PASSING: [&str; 7] =
 #[error("{}", self.notice(Language::English))]
 pub enum ModelError {
     Unavailable {
-        reason: String,
+        reason: Outage,
         detail: String,
         retry_after: Option<Duration>,
         /// The provider itself said so, with a 429 or a 5xx.
@@ -60,14 +60,53 @@ pub enum ModelError {
     OutOfRoom,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Outage {
+    Status(u16),
+    Unreachable,
+    Silent,
+    BrokeOff,
+    Unreadable,
+    Empty,
+}
+
+impl Outage {
+    fn describe(self, language: Language) -> String {
+        match self {
+            Self::Status(status) => format!("HTTP {status}"),
+            Self::Unreachable => say!(language, "the connection failed", "连接失败"),
+            Self::Silent => say!(language, "it went silent", "等待超时"),
+            Self::BrokeOff => say!(language, "its reply broke off", "回复中断"),
+            Self::Unreadable => say!(language, "its reply was unreadable", "回复无法解析"),
+            Self::Empty => say!(language, "its reply was empty", "回复为空"),
+        }
+    }
+
+    fn because(self, detail: impl ToString) -> ModelError {
+        ModelError::Unavailable {
+            reason: self,
+            detail: detail.to_string(),
+            retry_after: None,
+            overloaded: false,
+        }
+    }
+}
+
+impl From<Outage> for ModelError {
+    fn from(outage: Outage) -> Self {
+        outage.because("")
+    }
+}
+
 impl ModelError {
     /// For people in the chat.
     pub fn notice(&self, language: Language) -> String {
         match self {
             Self::Unavailable { reason, .. } => say!(
                 language,
-                "The model is not answering ({reason}). Please try again in a while.",
-                "模型没有响应（{reason}）。请稍后重试。"
+                "The model is not answering ({}). Please try again in a while.",
+                "模型没有响应（{}）。请稍后重试。",
+                reason.describe(language)
             ),
             Self::Denied { status, .. } => say!(
                 language,
@@ -121,23 +160,6 @@ impl ModelError {
         matches!(self, Self::Unavailable { .. } | Self::Denied { .. })
     }
 
-    pub fn unavailable(reason: &str) -> Self {
-        Self::broken(reason, "")
-    }
-
-    pub fn silent() -> Self {
-        Self::unavailable("it went silent")
-    }
-
-    fn broken(reason: &str, detail: impl ToString) -> Self {
-        Self::Unavailable {
-            reason: reason.to_owned(),
-            detail: detail.to_string(),
-            retry_after: None,
-            overloaded: false,
-        }
-    }
-
     pub(super) async fn from_response(response: Response) -> Self {
         let status = response.status().as_u16();
         let header = |name| response.headers().get(name)?.to_str().ok();
@@ -175,7 +197,7 @@ impl ModelError {
             _ if says(&["image input"]) => Self::NoImages { detail },
             403 if says(&FILTERED) => Self::Rejected { detail },
             408 | 409 | 429 | 500.. => Self::Unavailable {
-                reason: format!("HTTP {status}"),
+                reason: Outage::Status(status),
                 detail,
                 retry_after,
                 overloaded: status >= 429,
@@ -203,19 +225,19 @@ fn wait_until(header: &str) -> Option<Duration> {
 
 impl From<reqwest::Error> for ModelError {
     fn from(error: reqwest::Error) -> Self {
-        Self::broken("the connection failed", http::describe(error))
+        Outage::Unreachable.because(http::describe(error))
     }
 }
 
 impl From<sse_stream::Error> for ModelError {
     fn from(error: sse_stream::Error) -> Self {
-        Self::broken("its reply broke off", error)
+        Outage::BrokeOff.because(error)
     }
 }
 
 impl From<serde_json::Error> for ModelError {
     fn from(error: serde_json::Error) -> Self {
-        Self::broken("its reply was unreadable", error)
+        Outage::Unreadable.because(error)
     }
 }
 

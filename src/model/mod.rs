@@ -22,7 +22,7 @@ pub use self::{
     conversation::{
         Caching, Conversation, Flaw, Image, Lifetime, Message, Reply, ToolCall, ToolSpec,
     },
-    error::ModelError,
+    error::{ModelError, Outage},
     transcription::Transcriber,
     usage::{Cost, Usage, estimate_tokens},
 };
@@ -114,20 +114,20 @@ impl Model {
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let idle = self.config.idle_timeout;
-        let response = timeout(idle, open(request)).await.map_err(|_| ModelError::silent())?;
+        let response =
+            timeout(idle, open(request)).await.map_err(|_| ModelError::from(Outage::Silent))?;
         let response = response.inspect_err(|_| *usage = Usage::default())?;
 
         let chunks = futures_util::stream::try_unfold(response, |mut response| async move {
-            let chunk =
-                timeout(idle, response.chunk()).await.map_err(|_| ModelError::silent())??;
+            let chunk = timeout(idle, response.chunk())
+                .await
+                .map_err(|_| ModelError::from(Outage::Silent))??;
             Ok::<_, ModelError>(chunk.map(|chunk| (chunk, response)))
         });
         let mut room = MAX_STREAM_BYTES;
         let bounded = chunks.map(|chunk| {
             let chunk = chunk?;
-            room = room
-                .checked_sub(chunk.len())
-                .ok_or_else(|| ModelError::unavailable("its reply had no end"))?;
+            room = room.checked_sub(chunk.len()).ok_or(Outage::BrokeOff)?;
             Ok::<_, ModelError>(chunk)
         });
         let mut events = pin!(SseByteStream::new(bounded));

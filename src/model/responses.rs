@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Assembler, Conversation, Message, Model, ModelError, Reply, ToolCall, Usage,
+    Assembler, Conversation, Message, Model, ModelError, Outage, Reply, ToolCall, Usage,
     openai::{self, CacheFields},
 };
 
@@ -163,7 +163,7 @@ impl Assembler for Events {
             (Some("completed"), _) => false,
             (_, Some("max_output_tokens")) => true,
             (_, Some("content_filter")) => return Err(ModelError::Declined),
-            _ => return Err(ModelError::unavailable("its reply broke off")),
+            _ => return Err(Outage::BrokeOff.into()),
         };
         // Reasoning is refused as input unless what it led to follows.
         while self.items.pop_if(|item| item["type"] == "reasoning").is_some() {}

@@ -1,10 +1,14 @@
 //! Speech to text, through an OpenAI-compatible endpoint.
 
 use anyhow::Result;
-use parlor_channel::{Fault, File, http};
+use parlor_channel::{File, http};
 use serde::Deserialize;
 
+use super::{ModelError, Usage};
 use crate::config::Transcription;
+
+/// For a voice message, about what endpoints that bill by the token count.
+const BYTES_PER_TOKEN: usize = 200;
 
 pub struct Transcriber {
     config: Transcription,
@@ -16,10 +20,20 @@ impl Transcriber {
         Ok(Self { http: http::client(&config.proxy).map_err(anyhow::Error::from_boxed)?, config })
     }
 
-    pub async fn transcribe(&self, audio: &File) -> Result<String, Fault> {
+    pub fn model(&self) -> &str {
+        &self.config.model
+    }
+
+    pub fn estimate(audio: &File) -> Usage {
+        Usage::guessed(audio.bytes.len().div_ceil(BYTES_PER_TOKEN) as u64)
+    }
+
+    pub async fn transcribe(&self, audio: &File, usage: &mut Usage) -> Result<String, ModelError> {
         #[derive(Deserialize)]
         struct Transcript {
             text: String,
+            #[serde(default)]
+            usage: serde_json::Value,
         }
 
         // Endpoints go by the name, and a voice message has none.
@@ -32,6 +46,8 @@ impl Transcriber {
         }
         let request = request.multipart(audio.form("file").text("model", model.clone()));
         let response = request.timeout(http::FILE_TIMEOUT).send().await?.error_for_status()?;
-        Ok(response.json::<Transcript>().await?.text)
+        let transcript: Transcript = response.json().await?;
+        *usage = Usage::from_openai(&transcript.usage).unwrap_or(*usage);
+        Ok(transcript.text)
     }
 }

@@ -65,6 +65,7 @@ pub enum Purpose {
     Turn,
     Compaction,
     IdleCompaction,
+    Transcription,
 }
 
 /// Why a call could not read its conversation from the cache.

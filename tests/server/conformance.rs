@@ -236,10 +236,10 @@ async fn only_an_owner_approves_and_a_restart_changes_nothing(mut world: World<i
         })
         .await
     };
-    if world.platform.name() != "robot" {
-        has_shown(&world, &|shown| shown.buttons.first().is_some_and(|first| first == approve), 2)
-            .await;
-    }
+    // The owner is asked in private too, where the bot can speak first.
+    let cards = if world.platform.name() == "robot" { 1 } else { 2 };
+    has_shown(&world, &|shown| shown.buttons.first().is_some_and(|first| first == approve), cards)
+        .await;
     world.platform.press(ALICE, Some(1), approve).await;
     has_shown(&world, &|shown| shown.text.contains("Only an owner"), 1).await;
     world.restart().await;

@@ -95,6 +95,13 @@ async fn voice_is_transcribed_once_an_endpoint_is_configured() {
     world.restart().await;
     speak(&world).await;
     assert_has(&world.answers(ALICE, 2).await[1], "good morning");
+    assert_eq!(world.ledger()[1]["purpose"], "transcription");
+
+    world.edit_config("[transcription]", "[budget]\nuser_daily_tokens = 1\n[transcription]");
+    world.restart().await;
+    speak(&world).await;
+    assert_has(&world.answers(ALICE, 3).await[2], "budget");
+    assert_eq!(world.ledger().len(), 3);
 }
 
 #[tokio::test]
@@ -215,4 +222,29 @@ async fn a_forward_on_discord_brings_its_text_and_its_files() {
         json!([{"message": {"content": "our logo", "attachments": [{"url": url}]}}]);
     world.platform.dispatch("MESSAGE_CREATE", message).await;
     assert_eq!(world.model.request_for("> our logo").await.images().len(), 1);
+}
+
+#[tokio::test]
+async fn an_old_photo_gives_way_to_its_path() {
+    let world = World::usual().await;
+    world.platform.send_file(ALICE, "a.png", &small_png()).await;
+    world.answers(ALICE, 1).await;
+    for _ in 0..8 {
+        world.ask(ALICE, "go on").await;
+    }
+    let request = world.model.last_request();
+    assert_eq!((request.images().len(), attached(&request).len()), (0, 1));
+}
+
+#[tokio::test]
+async fn an_interruption_does_not_lose_a_message_whose_file_is_still_coming() {
+    let world = World::usual().await;
+    world.ask(ALICE, "/queue interrupt").await;
+    let mut limit = refusal(429, "Too Many Requests");
+    limit["parameters"] = json!({"retry_after": 1});
+    world.journal().refuse("getfile", 1, 429, limit);
+    world.platform.send_file(ALICE, "a.txt", b"x").await;
+    world.journal().await_calls("getfile", 1).await;
+    world.tell(ALICE, "sum it up").await;
+    assert_eq!(attached(&world.model.request_for("sum it up").await).len(), 1);
 }

@@ -7,7 +7,7 @@ use parlor_testkit::{
     feishu::FakeFeishu,
     model::{Gate, Step},
     telegram::refusal,
-    wecom::FakeWeComSocket,
+    wecom::{FakeWeComApp, FakeWeComRobot, FakeWeComSocket},
 };
 use serde_json::json;
 
@@ -156,6 +156,22 @@ async fn a_preview_is_ended_before_its_deadline_and_the_answer_follows() {
     tokio::join!(
         check(FakeFeishu::by_socket().await, &[]),
         check(FakeWeComSocket::start().await, &notice),
-        check(parlor_testkit::wecom::FakeWeComRobot::start().await, &notice),
+        check(FakeWeComRobot::start().await, &notice),
+    );
+}
+
+#[tokio::test]
+async fn on_wecom_a_long_task_gets_a_card_that_stops_it() {
+    async fn check(platform: impl FakePlatform) {
+        let world = World::on(platform, LIVE).await;
+        world.tell(ALICE, &world.scripted([Step::run("echo $$ > id; sleep 600")])).await;
+        let stop = eventually("the card", || world.journal().shown().pop()?.buttons.pop()).await;
+        world.platform.press(ALICE, None, &stop).await;
+        await_exit(&world.written("id").await).await;
+    }
+    tokio::join!(
+        check(FakeWeComSocket::start().await),
+        check(FakeWeComRobot::start().await),
+        check(FakeWeComApp::start().await),
     );
 }

@@ -83,6 +83,10 @@ pub trait Channel: Send + Sync {
         Ok(())
     }
 
+    /// Shows the part's buttons apart from any text, where a preview cannot hold them. They stay
+    /// in the chat, so this is only for a long task. Best effort.
+    async fn show_buttons(&self, _to: &Destination, _part: Part<'_>) {}
+
     /// Shows for a few seconds that an answer is being written. Best effort.
     async fn typing(&self, _to: &Destination) {}
 
@@ -115,8 +119,9 @@ pub struct Live {
     pub every: Duration,
     /// From the request until the preview must have ended.
     pub lifetime: Duration,
-    /// There is no other sign of life, so it opens even with nothing to show.
-    pub stands_for_typing: bool,
+    /// It is the platform's own placeholder for the answer. So it opens even with nothing to show,
+    /// and becomes the answer even if that asks something.
+    pub is_placeholder: bool,
 }
 
 /// A document of the platform's own.
@@ -140,6 +145,13 @@ pub struct Part<'a> {
     pub if_cut_short: Option<&'a str>,
     /// At most five. The text says what to type instead, so a platform may leave them out.
     pub buttons: &'a [Button],
+}
+
+impl<'a> Part<'a> {
+    /// With none before or after it.
+    pub fn single(markdown: &'a str, idempotency_key: &'a str, buttons: &'a [Button]) -> Self {
+        Self { markdown, index: 0, idempotency_key, if_cut_short: None, buttons }
+    }
 }
 
 /// The server, as one channel sees it.

@@ -71,7 +71,7 @@ impl Channel for Discord {
             live: Some(Live {
                 every: Duration::from_millis(1200),
                 lifetime: Duration::from_secs(780),
-                stands_for_typing: false,
+                is_placeholder: false,
             }),
         }
     }

@@ -106,7 +106,7 @@ impl Channel for Feishu {
             live: Some(Live {
                 every: Duration::from_secs(1),
                 lifetime: Duration::from_secs(540),
-                stands_for_typing: false,
+                is_placeholder: false,
             }),
         }
     }

@@ -50,7 +50,7 @@ impl Channel for Telegram {
             live: Some(Live {
                 every: Duration::from_millis(1200),
                 lifetime: Duration::from_secs(86_400),
-                stands_for_typing: false,
+                is_placeholder: false,
             }),
         }
     }

@@ -29,7 +29,7 @@ pub fn buttons(part: Part<'_>) -> Option<Value> {
         .collect();
     let card = json!({
         "card_type": "button_interaction",
-        "main_title": {"title": shorten(&labels.join(" / "), 2 * MAX_LABEL_BYTES)},
+        "main_title": {"title": shorten(part.markdown.lines().next().unwrap_or_default(), 2 * MAX_LABEL_BYTES)},
         "task_id": part.idempotency_key,
         "button_list": list,
     });

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::valid_id;
-use crate::model::{Assembler, ModelError, Reply, ToolCall, Usage};
+use crate::model::{Assembler, ModelError, Outage, Reply, ToolCall, Usage};
 
 #[derive(Default)]
 pub struct Events {
@@ -120,7 +120,7 @@ impl Assembler for Events {
             Some("end_turn" | "stop_sequence" | "tool_use") => false,
             Some("max_tokens" | "model_context_window_exceeded") => true,
             Some("refusal") => return Err(ModelError::Declined),
-            _ => return Err(ModelError::unavailable("its reply broke off")),
+            _ => return Err(Outage::BrokeOff.into()),
         };
         let mut reply = Reply { cut_off, ..Reply::default() };
         let (mut verbatim, mut has_reasoning) = (Vec::new(), false);

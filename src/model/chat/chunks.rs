@@ -5,7 +5,7 @@ use super::assistant;
 use crate::{
     config::Filler,
     ids,
-    model::{Assembler, ModelError, Reply, ToolCall, Usage},
+    model::{Assembler, ModelError, Outage, Reply, ToolCall, Usage},
 };
 
 #[derive(Default)]
@@ -135,7 +135,7 @@ impl Assembler for Chunks {
             Some(reason @ "model_context_window_exceeded") => {
                 return Err(ModelError::TooLong { detail: reason.into() });
             }
-            _ => return Err(ModelError::unavailable("its reply broke off")),
+            _ => return Err(Outage::BrokeOff.into()),
         };
         let mut reply = Reply { text: self.text, cut_off, ..Reply::default() };
         let mut signatures = Vec::new();

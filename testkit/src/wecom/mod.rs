@@ -34,6 +34,13 @@ fn robot_message(id: &str, user: u32, group: Option<u32>, words: &str) -> Value 
     message
 }
 
+fn as_press(mut message: Value, command: &str) -> Value {
+    message["msgtype"] = json!("event");
+    message["event"] =
+        json!({"eventtype": "template_card_event", "template_card_event": {"event_key": command}});
+    message
+}
+
 fn robot_user(user: u32) -> String {
     format!("User{user}")
 }

@@ -12,8 +12,8 @@ use axum::{
 use serde_json::{Value, json};
 
 use super::{
-    NONCE, attach, callback_keys, chat_of, robot_group, robot_message, robot_user, seal,
-    show_robots_answer, show_stream, sign, unseal,
+    NONCE, as_press, attach, callback_keys, chat_of, robot_group, robot_message, robot_user, seal,
+    show_extra, show_robots_answer, show_stream, sign, unseal,
 };
 use crate::{
     FakePlatform, Journal, Shared, Webhook,
@@ -70,8 +70,12 @@ impl FakeWeComRobot {
         assert_eq!(answer["nonce"], NONCE);
         assert_eq!(answer["msgsignature"], sign(&answer["timestamp"].to_string(), encrypted));
         let plain: Value = serde_json::from_str(&unseal(encrypted)).unwrap();
-        assert_eq!(plain["msgtype"], "stream");
-        plain["stream"].clone()
+        let mut stream = plain["stream"].clone();
+        match text(&plain["msgtype"]) {
+            "stream_with_template_card" => stream["card"] = plain["template_card"].clone(),
+            other => assert_eq!(other, "stream"),
+        }
+        stream
     }
 
     /// Delivers the message, and goes on polling its stream.
@@ -79,15 +83,27 @@ impl FakeWeComRobot {
         let mut stream = self.callback(&message).await;
         let fake = self.clone();
         tokio::spawn(async move {
+            let mut cards = 0;
+            let mut show = |stream: &mut Value| {
+                show_stream(&fake.journal, chat_of(&message), stream);
+                if let Some(card) = stream.as_object_mut().and_then(|stream| stream.remove("card"))
+                {
+                    cards += 1;
+                    let body = json!({"msgtype": "template_card", "template_card": card});
+                    if cards > 1 || !show_extra(&fake.journal, chat_of(&message), &body) {
+                        fake.journal.violation("a stream takes one card");
+                    }
+                }
+            };
+            show(&mut stream);
             while stream["finish"] == false {
                 tokio::time::sleep(POLL_EVERY).await;
                 let poll = json!({"msgid": message["msgid"], "from": message["from"], "msgtype": "stream", "stream": {"id": stream["id"]}});
                 // A poll whose answer is cut off is simply made again.
                 stream =
                     Some(fake.callback(&poll).await).filter(Value::is_object).unwrap_or(stream);
-                show_stream(&fake.journal, chat_of(&message), &stream);
+                show(&mut stream);
             }
-            show_stream(&fake.journal, chat_of(&message), &stream);
             fake.journal.note("finish", &stream);
         });
     }
@@ -143,6 +159,10 @@ impl FakePlatform for FakeWeComRobot {
 
     async fn say(&self, user: u32, group: Option<u32>, text: &str) {
         self.send(self.message(user, group, text)).await;
+    }
+
+    async fn press(&self, user: u32, group: Option<u32>, command: &str) {
+        self.callback(&as_press(self.message(user, group, ""), command)).await;
     }
 
     async fn send_file(&self, user: u32, name: &str, bytes: &[u8]) {

@@ -17,8 +17,8 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 use super::{
-    KEY, attach, chat_of, robot_group, robot_message, robot_user, show_extra, show_robots_answer,
-    show_stream,
+    KEY, as_press, attach, chat_of, robot_group, robot_message, robot_user, show_extra,
+    show_robots_answer, show_stream,
 };
 use crate::{
     FakePlatform, Journal, Shared, SocketLink, Webhook,
@@ -231,9 +231,10 @@ impl FakePlatform for FakeWeComSocket {
     }
 
     async fn press(&self, user: u32, group: Option<u32>, command: &str) {
-        let mut press = robot_message(&format!("event{}", self.journal.serial()), user, group, "");
-        press["msgtype"] = json!("event");
-        press["event"] = json!({"eventtype": "template_card_event", "template_card_event": {"event_key": command}});
+        let press = as_press(
+            robot_message(&format!("event{}", self.journal.serial()), user, group, ""),
+            command,
+        );
         self.callbacks.lock().push_back(("aibot_event_callback", press));
     }
 }

@@ -129,12 +129,16 @@ impl Channel for App {
     async fn send(&self, to: &Destination, part: Part<'_>) -> Result<(), Fault> {
         let render::Rendered { msgtype, content } = render::render(part.markdown, self.markdown);
         self.post(to, json!({"msgtype": msgtype, msgtype: {"content": content}})).await?;
+        self.show_buttons(to, part).await;
+        Ok(())
+    }
+
+    async fn show_buttons(&self, to: &Destination, part: Part<'_>) {
         if let Some(card) = buttons(part)
             && let Err(fault) = self.post(to, card).await
         {
             tracing::warn!(%fault, "could not show buttons");
         }
-        Ok(())
     }
 
     async fn send_file(&self, to: &Destination, file: &File, _: &str) -> Result<(), Fault> {

@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 20_200;
 const LIVE: Live = Live {
     every: Duration::from_secs(1),
     lifetime: Duration::from_secs(300),
-    stands_for_typing: true,
+    is_placeholder: true,
 };
 
 fn fits(markdown: &str) -> bool {

@@ -1,6 +1,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{sync::oneshot, time::Instant};
 
 /// How long the platform polls a stream.
@@ -11,6 +12,8 @@ const PATIENCE: Duration = Duration::from_secs(8);
 #[derive(Default)]
 pub struct Streams {
     drafts: Mutex<HashMap<String, String>>,
+    /// A stream can carry one, in one answer, after which it is `None`.
+    cards: Mutex<HashMap<String, (Instant, Option<Value>)>>,
     /// Kept so that a repeated poll gets the same answer.
     finished: Mutex<HashMap<String, Finished>>,
 }
@@ -34,6 +37,16 @@ impl Streams {
             let _ = taken.send(());
         }
         (finished.content.clone(), true)
+    }
+
+    pub fn attach_card(&self, id: &str, card: Value) {
+        let mut cards = self.cards.lock();
+        cards.retain(|_, (at, _)| at.elapsed() < LIFETIME);
+        cards.entry(id.to_owned()).or_insert((Instant::now(), Some(card)));
+    }
+
+    pub fn take_card(&self, id: &str) -> Option<Value> {
+        self.cards.lock().get_mut(id)?.1.take()
     }
 
     pub fn draft(&self, id: &str, content: String) {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     answer::Answer,
     crypto::Crypto,
-    render::{disarm_mentions, with_typed_buttons},
+    render::{buttons, disarm_mentions, with_typed_buttons},
 };
 
 const RESPONSE_URL_LIFETIME: Duration = Duration::from_secs(3600);
@@ -69,8 +69,13 @@ impl WebhookRobot {
         let stream = json!({"id": id, "finish": finish, "content": content});
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| Fault::Passing(error.to_string()))?;
-        let plain = json!({"msgtype": "stream", "stream": stream}).to_string();
-        let encrypted = self.crypto.encrypt(&plain, random);
+        let plain = match self.streams.take_card(id) {
+            Some(card) => {
+                json!({"msgtype": "stream_with_template_card", "stream": stream, "template_card": card})
+            }
+            None => json!({"msgtype": "stream", "stream": stream}),
+        };
+        let encrypted = self.crypto.encrypt(&plain.to_string(), random);
         let timestamp = Timestamp::now().as_second();
         let nonce = callback.parameter("nonce").unwrap_or_default();
         Ok(Ack::Json(json!({
@@ -132,6 +137,7 @@ impl Channel for WebhookRobot {
         let used_up = || Fault::Rejected("WeCom takes no more answers to this message".into());
         let Handle { stream_id, stream_ends_at, response_url } = to.handle().ok_or_else(used_up)?;
         let mut content = disarm_mentions(part.markdown);
+        self.show_buttons(to, part).await;
         if part.index == 0
             && Timestamp::now() < stream_ends_at
             && self.streams.offer(&stream_id, &content).await
@@ -145,6 +151,12 @@ impl Channel for WebhookRobot {
         Answer::to(self.http.post(response_url).json(&body)).await?.success()?;
         self.streams.note_response(&stream_id);
         Ok(())
+    }
+
+    async fn show_buttons(&self, to: &Destination, part: Part<'_>) {
+        if let (Some(Handle { stream_id, .. }), Some(mut message)) = (to.handle(), buttons(part)) {
+            self.streams.attach_card(&stream_id, message["template_card"].take());
+        }
     }
 
     async fn send_file(&self, _: &Destination, _: &File, _: &str) -> Result<(), Fault> {

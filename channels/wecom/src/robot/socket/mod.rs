@@ -103,12 +103,16 @@ impl Channel for SocketRobot {
             let content = disarm_mentions(part.markdown);
             self.post(to, json!({"msgtype": "markdown", "markdown": {"content": content}})).await?;
         }
+        self.show_buttons(to, part).await;
+        Ok(())
+    }
+
+    async fn show_buttons(&self, to: &Destination, part: Part<'_>) {
         if let Some(card) = buttons(part)
             && let Err(fault) = self.post(to, card).await
         {
             tracing::warn!(%fault, "could not show buttons");
         }
-        Ok(())
     }
 
     async fn send_file(&self, to: &Destination, file: &File, _: &str) -> Result<(), Fault> {
@@ -154,7 +158,9 @@ impl Channel for SocketRobot {
         shown: &PreviewId,
         part: Part<'_>,
     ) -> Result<(), Fault> {
-        self.retract_preview(to, shown, part.markdown).await
+        self.retract_preview(to, shown, part.markdown).await?;
+        self.show_buttons(to, part).await;
+        Ok(())
     }
 
     async fn retract_preview(
