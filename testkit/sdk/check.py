@@ -9,7 +9,6 @@ import queue
 import subprocess
 import sys
 import threading
-import tomllib
 from typing import Any
 
 import aibot
@@ -24,26 +23,14 @@ from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import TelegramAPIServer
 from aiogram.types import BufferedInputFile, InlineKeyboardButton, InlineKeyboardMarkup
 from lark_oapi.api.cardkit import v1 as cardkit
+from lark_oapi.api.contact import v3 as contact
+from lark_oapi.api.docx import v1 as docx
+from lark_oapi.api.drive import v1 as drive
 from lark_oapi.api.im import v1 as im
+from lark_oapi.api.wiki import v2 as wiki
 
-WORDS = "你好 🦀"
-PATIENCE = 60
-
-
-class Fakes:
-    def __init__(self, process: subprocess.Popen[str]) -> None:
-        assert process.stdin and process.stdout
-        self.input, self.output = process.stdin, process.stdout
-        tables: dict[str, str] = json.loads(self.output.readline())
-        self.keys = {name: tomllib.loads(table) for name, table in tables.items()}
-
-    def say(self, channel: str, words: str = WORDS) -> Any:
-        print(channel, words, file=self.input, flush=True)
-        return json.loads(self.output.readline())
-
-    def expect(self, channel: str, buttons: list[str], files: list[str]) -> None:
-        state = self.say(channel, "")
-        assert state == {"shown": [["done", buttons]], "files": files, "violations": []}, state
+import webhooks
+from fakes import PATIENCE, WORDS, Fakes, start_webhook
 
 
 async def check_telegram(fakes: Fakes) -> None:
@@ -140,6 +127,16 @@ def check_feishu(fakes: Fakes) -> None:
     reply("file", {"file_key": data(client.im.v1.file.create(request.build())).file_key})
     fakes.expect("feishu", [], ["a.txt"])
 
+    request = contact.GetUserRequest.builder().user_id("ou_2").user_id_type("open_id")
+    assert data(client.contact.v3.user.get(request.build())).user.name
+    request = drive.ListPermissionMemberRequest.builder().token("Plan").type("wiki")
+    [member] = data(client.drive.v1.permission_member.list(request.build())).items
+    assert member.member_id == "ou_2"
+    request = wiki.GetNodeSpaceRequest.builder().token("Plan")
+    document = data(client.wiki.v2.space.get_node(request.build())).node.obj_token
+    request = docx.RawContentDocumentRequest.builder().document_id(document)
+    assert data(client.docx.v1.document.raw_content(request.build())).content == "the plan"
+
 
 def check_anthropic(fakes: Fakes) -> None:
     keys = fakes.keys["anthropic"]
@@ -183,9 +180,10 @@ def check_openai(fakes: Fakes) -> None:
 
 def main() -> None:
     pipe = subprocess.PIPE
-    with subprocess.Popen(sys.argv[1], stdin=pipe, stdout=pipe, encoding="utf-8") as process:
+    command = [sys.argv[1], start_webhook()]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as process:
         fakes = Fakes(process)
-        for check in (check_anthropic, check_openai, check_feishu):
+        for check in (check_anthropic, check_openai, check_feishu, *webhooks.CHECKS):
             check(fakes)
             print(check.__name__, "ok")
         for async_check in (check_telegram, check_wecom, check_discord):

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use axum::{
-    Json, Router,
+    Router,
     body::Bytes,
     extract::{Query, State},
     http::HeaderMap,
@@ -146,8 +146,10 @@ async fn media(
 async fn send(
     State(fake): State<FakeWeComApp>,
     Query(query): Query<HashMap<String, String>>,
-    Json(body): Json<Value>,
+    body: String,
 ) -> Response {
+    // WeCom does not ask for a content type.
+    let body: Value = serde_json::from_str(&body).unwrap_or_default();
     if let Some(planned) = fake.journal.enter("send", &body).await {
         return planned;
     }
