@@ -4,19 +4,27 @@
 compile_error!("Parlor's sandbox needs Linux on x86-64 or arm64. Elsewhere, use the Dockerfile.");
 
 mod agent;
+mod browser;
+mod changes;
 mod cli;
 mod config;
+mod disk;
+mod documents;
 mod gate;
 mod ids;
 mod language;
 mod level;
 mod manager;
+mod mcp;
 mod model;
 mod platforms;
+mod pool;
+mod rules;
 mod sandbox;
 mod server;
 mod store;
 mod tools;
+mod web;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -244,7 +244,7 @@ impl Session<'_> {
             tokens: conversation.tokens(),
             conversation,
             cache: &self.history.cache,
-            account: &self.assignment.account,
+            account: &self.assignment.caller.account,
             purpose,
             may_be_empty: false,
             listener: &|_| {},
@@ -258,7 +258,7 @@ impl Session<'_> {
     ) -> Conversation<'c> {
         let epoch = &self.history.epoch;
         Conversation {
-            tools: self.engine.tools.specs(),
+            tools: self.engine.tools.catalogue.specs(epoch.offers_mcp),
             shared_prompt: &epoch.shared_prompt,
             private_prompt: epoch.private_prompt.as_deref(),
             messages,

@@ -5,21 +5,17 @@ use jiff::Timestamp;
 use crate::{
     language::Language,
     model::{Image, ToolCall},
-    store::{Account, TaskId},
+    store::{TaskId, Todo},
     tools::Caller,
 };
 
 /// The terms on which one task is done.
 pub struct Assignment {
-    pub task: TaskId,
     pub at: Timestamp,
     /// Where this is happening, and what can be shown there.
     pub setting: String,
     pub language: Language,
-    /// Only an owner can ever see this session.
-    pub owners_own: bool,
     pub caller: Caller,
-    pub account: Account,
     /// A table of `[models]`, if not the main one.
     pub model: Option<String>,
 }
@@ -45,6 +41,8 @@ pub trait Onlooker: Sync {
     fn writing(&self, _text: &str) {}
 
     fn calling(&self, _call: &ToolCall) {}
+
+    fn planning(&self, _todos: &[Todo]) {}
 
     /// Whether a later message is to take the work over from here.
     fn is_overtaken(&self, _has_begun: bool) -> bool {

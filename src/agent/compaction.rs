@@ -116,6 +116,7 @@ impl Split {
             summary: Some(format!("{HEADING}\n{}", summary.trim())),
             earlier_posts: posts[posts.len().saturating_sub(POSTS_REMEMBERED)..].to_vec(),
             turns: self.recent,
+            todos: history.todos.clone(),
             cache: history.cache.clone(),
             compaction_failed_at: 0,
         };

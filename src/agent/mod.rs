@@ -11,7 +11,6 @@ mod prompt;
 mod pruning;
 mod repair;
 mod repetition;
-mod rules;
 mod session;
 mod steps;
 #[cfg(test)]
@@ -27,12 +26,12 @@ use self::session::Session;
 pub use self::{
     answer::Answer,
     assignment::{Assignment, Onlooker, Utterance},
-    rules::RuleBook,
 };
 use crate::{
     config::Limits,
     gate::{CallError, Gate},
     language::{Language, say},
+    rules::RuleBook,
     store::{Entry, Purpose, Store},
     tools::Toolbox,
 };
@@ -58,7 +57,7 @@ impl Engine {
         let Some(mut session) = Session::claim(self, session, assignment, onlooker).await? else {
             return Ok(no_model(language));
         };
-        let failure = match session.history.turn_for(assignment.task) {
+        let failure = match session.history.turn_for(assignment.caller.task) {
             Some(turn) if turn.is_over() || !session.is_latest() => None,
             Some(turn) if turn.request.project != assignment.caller.project.name => {
                 Some(session.gave_up(say!(

@@ -2,14 +2,28 @@
 //!
 //! Nothing in it may vary with the time, the chat or the speaker: that would cost the cache.
 
-use super::rules::Rules;
+use parlor_channel::text::shorten;
+
+use crate::{config::McpServers, rules::Rules};
 
 const ROLE: &str = "You are Parlor, an assistant in a team's chat. You answer questions, and get work done with your tools in the team's workspace.";
 const CONDUCT: &str = include_str!("prompt.md");
 
 /// The part that all of a project's sessions share.
-pub fn shared(role: Option<&str>, rules: &Rules) -> String {
-    format!("{}\n\n{}{}", role.unwrap_or(ROLE).trim(), CONDUCT.trim_end(), sections(rules.shared()))
+pub fn shared(role: Option<&str>, rules: &Rules, servers: &McpServers) -> String {
+    let lines: Vec<_> = servers
+        .iter()
+        .map(|(name, server)| skill_line(name, server.description.as_deref()))
+        .collect();
+    let skills = lines.join("\n");
+    let files = rules.shared().chain((!skills.is_empty()).then_some(("Skills", skills.as_str())));
+    format!("{}\n\n{}{}", role.unwrap_or(ROLE).trim(), CONDUCT.trim_end(), sections(files))
+}
+
+fn skill_line(name: &str, description: Option<&str>) -> String {
+    let description =
+        description.and_then(|text| text.lines().next()).unwrap_or("an MCP server's tools");
+    format!("- mcp:{name}: {}", shorten(description, 200))
 }
 
 /// The part for an owner's direct chat.

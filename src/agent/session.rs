@@ -43,7 +43,7 @@ impl<'a> Session<'a> {
         };
         let (claim, history) = engine.store.claim(key).await?;
         let turn_cost = history
-            .turn_for(assignment.task)
+            .turn_for(assignment.caller.task)
             .filter(|turn| !turn.is_over())
             .map(|turn| turn.cost)
             .unwrap_or_default();
@@ -78,11 +78,14 @@ impl<'a> Session<'a> {
     }
 
     pub fn turn(&self) -> Result<&Turn> {
-        self.history.turn_for(self.assignment.task).context("the turn was not opened")
+        self.history.turn_for(self.assignment.caller.task).context("the turn was not opened")
     }
 
     pub fn is_latest(&self) -> bool {
-        self.history.turns.last().is_some_and(|turn| turn.request.task == self.assignment.task)
+        self.history
+            .turns
+            .last()
+            .is_some_and(|turn| turn.request.task == self.assignment.caller.task)
     }
 
     pub fn history_tokens(&self) -> u64 {
@@ -120,27 +123,30 @@ impl<'a> Session<'a> {
     }
 
     fn setup(&self) -> String {
-        let Assignment { caller, owners_own, .. } = self.assignment;
+        let caller = &self.assignment.caller;
         ids::digest(&[
             &self.endpoint.model.identity,
-            self.engine.tools.fingerprint(),
+            &self.engine.tools.catalogue.fingerprint,
             &caller.project.name,
-            &owners_own.to_string(),
+            &caller.owners_own.to_string(),
         ])
     }
 
     async fn current_epoch(&self) -> Result<Epoch> {
         let project = &self.assignment.caller.project;
         let rules = self.engine.rules.current(project).await?;
+        let (servers, problem) = rules.mcp_servers(project);
+        problem.inspect(|problem| tracing::warn!("{problem}"));
         Ok(Epoch {
+            offers_mcp: !servers.is_empty(),
             setup: self.setup(),
-            shared_prompt: prompt::shared(project.role.as_deref(), &rules),
-            private_prompt: prompt::private(&rules).filter(|_| self.assignment.owners_own),
+            shared_prompt: prompt::shared(project.role.as_deref(), &rules, &servers),
+            private_prompt: prompt::private(&rules).filter(|_| self.assignment.caller.owners_own),
         })
     }
 
     fn request(&self, utterance: &Utterance) -> Request {
-        let Assignment { task, at, setting, caller, .. } = self.assignment;
+        let Assignment { at, setting, caller, .. } = self.assignment;
         let Utterance { speaker, text, images, posts, chatter, .. } = utterance;
         let since = self
             .history
@@ -160,7 +166,7 @@ impl<'a> Session<'a> {
         let unseen =
             posts.iter().filter(|(post, _)| self.history.posts_seen().all(|seen| seen != *post));
         Request {
-            task: *task,
+            task: caller.task,
             at: *at,
             project: caller.project.name.clone(),
             context: format!("[{date}. OS: {}. Model: {model}. {setting}]", std::env::consts::OS),

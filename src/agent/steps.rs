@@ -1,6 +1,7 @@
 //! The loop: ask the model, run its calls, and again, until the turn is over.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream::FuturesOrdered};
 use parlor_channel::{markdown::code, text::shorten};
 
 use super::{repair, repetition::Repetition, session::Session};
@@ -9,8 +10,10 @@ use crate::{
     language::say,
     model::{Reply, ToolCall},
     store::{Entry, Failure, Loss, Outcome},
+    tools::Manner,
 };
 
+const READS_AT_ONCE: usize = 8;
 const SKIPPED: &str =
     "Not run, because something else came first. Repeat it if it is still wanted.";
 
@@ -41,16 +44,11 @@ impl Session<'_> {
             self.record(Entry::Reply { reply, cache, turn_cost: self.turn_cost }).await?;
             let Some(last_call) = calls.last() else { return Ok(None) };
 
-            for call in &calls {
-                let give_way = self.turn()?.is_over()
-                    || (approved.is_none() && self.onlooker.is_overtaken(true));
-                let mut outcome = match give_way {
-                    true => Outcome { output: SKIPPED.into(), failed: true, ..Outcome::default() },
-                    false => self.act(call, approved.is_some()).await?,
-                };
-                let warning = repetition.observe(call, &outcome);
-                outcome.output.extend(warning);
-                self.record(Entry::Outcome(outcome)).await?;
+            let only_read = |a: &ToolCall, b: &ToolCall| {
+                [a, b].into_iter().all(|call| Manner::of(call) == Manner::Reads)
+            };
+            for group in calls.chunk_by(only_read) {
+                self.act(group, approved.is_some(), &mut repetition).await?;
             }
             if self.turn()?.is_over() {
                 return Ok(None);
@@ -71,19 +69,46 @@ impl Session<'_> {
         ))))
     }
 
-    async fn act(&mut self, call: &ToolCall, approved: bool) -> Result<Outcome> {
-        let tools = &self.engine.tools;
+    /// Runs the calls side by side, and records their outcomes in order.
+    async fn act(
+        &mut self,
+        calls: &[ToolCall],
+        approved: bool,
+        repetition: &mut Repetition,
+    ) -> Result<()> {
+        let gives_way = self.turn()?.is_over() || (!approved && self.onlooker.is_overtaken(true));
         // A power cut must not make us forget a call that has changed something.
-        if tools.has_effects(call) {
+        if !gives_way && calls.iter().any(|call| Manner::of(call) == Manner::Acts) {
             self.sync().await?;
         }
-        self.onlooker.calling(call);
-        let mut outcome = tools.call(&self.assignment.caller, call, approved).await;
-        if outcome.image.is_some() && !self.endpoint.model.config.images {
-            repair::leave_image_out(&mut outcome);
-            self.record(Entry::Loss(Loss::Image)).await?;
+        let (tools, caller, onlooker, todos) = (
+            &self.engine.tools,
+            &self.assignment.caller,
+            self.onlooker,
+            self.history.todos.clone(),
+        );
+        let run = async |call| {
+            if gives_way {
+                return Ok(Outcome { output: SKIPPED.into(), failed: true, ..Outcome::default() });
+            }
+            onlooker.calling(call);
+            tools.call(caller, call, &todos, approved).await
+        };
+        for calls in calls.chunks(READS_AT_ONCE) {
+            let mut outcomes = FuturesOrdered::from_iter(calls.iter().map(run));
+            for call in calls {
+                let mut outcome = outcomes.next().await.context("a call has no outcome")??;
+                if outcome.image.is_some() && !self.endpoint.model.config.images {
+                    repair::leave_image_out(&mut outcome);
+                    self.record(Entry::Loss(Loss::Image)).await?;
+                }
+                outcome.todos.as_deref().inspect(|todos| onlooker.planning(todos));
+                let warning = repetition.observe(call, &outcome);
+                outcome.output.extend(warning);
+                self.record(Entry::Outcome(outcome)).await?;
+            }
         }
-        Ok(outcome)
+        Ok(())
     }
 
     pub fn gave_up(&self, why: String) -> Failure {

@@ -49,12 +49,28 @@ impl Bench {
         let engine = Engine {
             gate: Gate::new(config.models, config.budget, config.backoff, store.clone(), clock)
                 .unwrap(),
-            tools: Toolbox::new(Sandbox::new(None, Vec::new(), 1)).unwrap(),
+            tools: Toolbox::new(
+                store.clone(),
+                Sandbox::new(None, Vec::new(), &config.limits),
+                &config.limits,
+                config.web,
+                config.browser,
+            )
+            .unwrap(),
             rules: RuleBook(store.clone()),
             limits: config.limits,
             store,
         };
         let caller = Caller {
+            task: TaskId(0),
+            title: String::new(),
+            owners_own: false,
+            account: Account {
+                person: "a".into(),
+                chat: None,
+                project: "default".into(),
+                job: None,
+            },
             level: Level::None,
             is_person: true,
             project: config.projects["default"].clone(),
@@ -72,18 +88,10 @@ impl Bench {
     async fn say_in(&mut self, session: &str, text: &str) -> Answer {
         self.tasks += 1;
         let assignment = Assignment {
-            task: TaskId(self.tasks),
             at: self.engine.gate.now(),
             setting: String::new(),
             language: Language::English,
-            owners_own: false,
-            caller: self.caller.clone(),
-            account: Account {
-                person: "a".into(),
-                chat: None,
-                project: "default".into(),
-                job: None,
-            },
+            caller: Caller { task: TaskId(self.tasks), ..self.caller.clone() },
             model: None,
         };
         let utterance = Utterance { text: text.to_owned(), ..Utterance::default() };

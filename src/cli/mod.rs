@@ -10,6 +10,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     config::Config,
+    documents::child,
     manager::menu,
     platforms::PLATFORMS,
     sandbox::{Sandbox, warden},
@@ -33,6 +34,8 @@ enum Action {
     Check,
     #[command(name = warden::SUBCOMMAND, hide = true)]
     Warden,
+    #[command(name = child::SUBCOMMAND, hide = true)]
+    Parse,
 }
 
 pub fn main() -> ExitCode {
@@ -40,6 +43,7 @@ pub fn main() -> ExitCode {
     let run = match action.unwrap_or(Action::Serve) {
         Action::Serve => serve::run,
         Action::Check => check,
+        Action::Parse => return child::main(),
         Action::Warden => return warden::main(),
     };
     match Config::load(config.as_deref(), PLATFORMS, menu).and_then(run) {
@@ -58,7 +62,7 @@ fn check(config: Config) -> Result<()> {
 }
 
 fn sandbox(config: &Config) -> Sandbox {
-    Sandbox::new(config.landlock_level, config.private_paths(), config.limits.commands.get())
+    Sandbox::new(config.landlock_level, config.private_paths(), &config.limits)
 }
 
 fn print_findings(config: &Config, sandbox: &Sandbox) {

@@ -19,11 +19,12 @@ use tokio::{
 
 use super::logging;
 use crate::{
-    agent::{Engine, RuleBook},
+    agent::Engine,
     config::Config,
     gate::Gate,
     ids,
     manager::{ChannelManager, Settings},
+    rules::RuleBook,
     server,
     store::{Embedded, Store},
     tools::Toolbox,
@@ -82,11 +83,13 @@ async fn serve(config: Config) -> Result<()> {
         limits,
         backoff,
         transcription,
+        web,
+        browser,
         ..
     } = config;
     let engine = Engine {
         gate: Gate::new(models, budget, backoff, store.clone(), Arc::new(jiff::Timestamp::now))?,
-        tools: Toolbox::new(sandbox)?,
+        tools: Toolbox::new(store.clone(), sandbox, &limits, web, browser)?,
         rules: RuleBook(store.clone()),
         store: store.clone(),
         limits,

@@ -4,10 +4,12 @@
 mod budget;
 mod channel;
 mod environment;
+mod mcp;
 mod model;
 mod project;
 mod provider;
 mod source;
+mod web;
 
 use std::{
     collections::BTreeMap,
@@ -29,9 +31,11 @@ use self::{budget::Amount, model::ModelTable, project::ProjectConfig, source::So
 pub use self::{
     budget::Budget,
     channel::{Binding, ConfiguredChannel, Platform, Policy, Resets},
+    mcp::{McpServer, McpServers},
     model::{Api, CacheStyle, FALLBACK_MODEL, Filler, MAIN_MODEL, ModelConfig},
     project::Project,
     provider::Price,
+    web::{BrowserConfig, Exemption, SearchEngine, SearchProvider, WebConfig},
 };
 use crate::level::Level;
 
@@ -51,6 +55,8 @@ pub struct Config {
     pub budget: Budget,
     pub projects: BTreeMap<String, Arc<Project>>,
     pub channels: Vec<ConfiguredChannel>,
+    pub web: WebConfig,
+    pub browser: BrowserConfig,
     pub hooks: Hooks,
     pub limits: Limits,
     pub backoff: Backoff,
@@ -71,6 +77,8 @@ struct Document {
     projects: BTreeMap<String, ProjectConfig>,
     /// Each is read apart, by its own platform.
     channels: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
+    web: WebConfig,
+    browser: BrowserConfig,
     hooks: Hooks,
     limits: Limits,
     retry: Retry,
@@ -112,10 +120,15 @@ impl Default for Hooks {
 pub struct Limits {
     pub turns: Count<256>,
     pub commands: Count<16>,
+    /// By default, a share of the host's memory.
+    pub command_megabytes: Option<NonZeroU32>,
+    pub command_processes: Count<256>,
     pub queue: Count<32>,
     pub webhook_tasks: Count<256>,
     pub steps: Count<100>,
     pub turn_seconds: Seconds<1_800_000>,
+    /// For browsers and MCP servers.
+    pub helper_idle_seconds: Seconds<300_000>,
 }
 
 #[derive(Default, Deserialize)]
@@ -202,8 +215,17 @@ impl Config {
         ));
 
         let Retry { first_seconds: Seconds(first), max_seconds: Seconds(cap) } = document.retry;
-        let Document { landlock_level, transcription, budget, server, hooks, limits, .. } =
-            document;
+        let Document {
+            landlock_level,
+            transcription,
+            budget,
+            server,
+            web,
+            browser,
+            hooks,
+            limits,
+            ..
+        } = document;
         let listen = server.listen.map_or_else(environment::listen, Ok)?;
         let backoff = Backoff { first, cap };
         Ok(Self {
@@ -218,6 +240,8 @@ impl Config {
             budget,
             projects,
             channels,
+            web,
+            browser,
             hooks,
             limits,
             backoff,
@@ -229,7 +253,10 @@ impl Config {
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let beside_config = self.file.as_ref().map(|file| file.with_file_name(".env"));
         let in_current_dir = std::env::current_dir().ok().map(|dir| dir.join(".env"));
-        let workspaces = self.projects.values().map(|project| project.workspace.clone());
+        let workspaces = self
+            .projects
+            .values()
+            .flat_map(|project| project.mcp_file.iter().chain([&project.workspace]).cloned());
         let ours =
             [self.data_dir.clone(), self.files_dir.clone()].into_iter().chain(self.file.clone());
         ours.chain(beside_config).chain(in_current_dir).chain(workspaces).collect()
@@ -237,8 +264,12 @@ impl Config {
 }
 
 /// Names become parts of URLs, paths and keys.
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_'))
+}
+
 fn check_name(source: &Source<'_>, table: &str, name: &str) -> Result<()> {
-    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_')) {
+    if !is_name(name) {
         return Err(source.error(&[table, name], "a name takes only letters, digits, - and _"));
     }
     Ok(())

@@ -9,10 +9,14 @@ use anyhow::Result;
 use parlor_channel::Secret;
 use serde::Deserialize;
 
-use super::{check_name, source::Source};
+use super::{
+    McpServer, McpServers, check_name,
+    source::{self, Source},
+};
 
 /// A variable with one of these in its name is masked in all output.
-const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
+const SECRET_WORDS: [&str; 6] =
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTHORIZATION"];
 
 /// What leaves the sandbox for good.
 const NEED_APPROVAL: [&str; 13] = [
@@ -42,7 +46,12 @@ pub struct Project {
     /// Passed to commands.
     pub env: Vec<(String, String)>,
     pub network: bool,
+    /// Whether the web tools and the browser work.
+    pub web: bool,
     pub sandboxed: bool,
+    /// The operator's servers, and the file that lists them.
+    pub mcp: McpServers,
+    pub mcp_file: Option<PathBuf>,
     /// Commands that wait for an owner, each as its first words.
     pub approve: Vec<String>,
 }
@@ -55,7 +64,9 @@ pub struct ProjectConfig {
     readable: Vec<PathBuf>,
     env: Vec<String>,
     network: Option<bool>,
+    web: Option<bool>,
     sandbox: Option<Switch>,
+    mcp: Option<PathBuf>,
     approve: Option<Vec<String>>,
 }
 
@@ -111,13 +122,25 @@ impl ProjectConfig {
         let pass = |name: String| {
             let value =
                 env::var(&name).map_err(|_| ("env", format!("the variable {name} is not set")))?;
-            if SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) {
+            if is_secret(&name) {
                 Secret::new(&value);
             }
             Ok((name, value))
         };
         let workspace = self.workspace.unwrap_or(places.workspaces_dir().join(name));
+        let mcp_file = self.mcp.map(|path| resolve(places.base, &path));
+        let read = |path: &PathBuf| {
+            McpServer::read_all(&source::read(path).map_err(|error| format!("{error:#}"))?, None)
+        };
         Ok(Project {
+            mcp: mcp_file
+                .as_ref()
+                .map(read)
+                .transpose()
+                .map_err(|problem| ("mcp", problem))?
+                .unwrap_or_default(),
+            mcp_file,
+            web: self.web.unwrap_or(true),
             name: name.to_owned(),
             workspace: resolve(places.base, &workspace),
             role: self.role,
@@ -154,7 +177,14 @@ impl Places<'_> {
         {
             return Some(format!("holds {what}, which the agent must not reach"));
         }
-        let private = ["store", "sessions", "ledger"].map(|name| self.data_dir.join(name));
+        if projects
+            .values()
+            .flat_map(|project| &project.mcp_file)
+            .any(|file| file.starts_with(path))
+        {
+            return Some("holds an `mcp` file, which can name the server's keys. In a workspace, use .mcp.json instead".into());
+        }
+        let private = ["store", "sessions", "ledger", "audit"].map(|name| self.data_dir.join(name));
         if path.starts_with(self.files_dir) || private.iter().any(|dir| path.starts_with(dir)) {
             return Some("lies within the server's private data".into());
         }
@@ -169,6 +199,10 @@ impl Places<'_> {
             .find(|other| path != other.workspace && path.starts_with(&other.workspace))?;
         Some(format!("lies within the workspace of the project `{}`", outer.name))
     }
+}
+
+pub fn is_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
 }
 
 /// An absolute path with no link or `..` in it, as far as it exists yet. `~` is the user's home.

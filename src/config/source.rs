@@ -118,7 +118,11 @@ fn path_to<'t>(table: &'t DeTable<'_>, span: &Range<usize>) -> Option<Vec<&'t st
 fn expand_variables(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<usize>, String)> {
     let span = value.span();
     match value.get_mut() {
-        DeValue::String(text) => *text = expand(text).map_err(|problem| (span, problem))?.into(),
+        DeValue::String(text) => {
+            *text = expand(text, |name| std::env::var(name).ok())
+                .map_err(|problem| (span, problem))?
+                .into()
+        }
         DeValue::Array(items) => items.iter_mut().try_for_each(expand_variables)?,
         DeValue::Table(table) => {
             table.iter_mut().try_for_each(|(_, value)| expand_variables(value))?
@@ -129,7 +133,7 @@ fn expand_variables(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<usize
 }
 
 /// Replaces each `${NAME}`. `$${` stands for a plain `${`.
-fn expand(mut text: &str) -> Result<String, String> {
+pub fn expand(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         expanded += before;
@@ -139,7 +143,7 @@ fn expand(mut text: &str) -> Result<String, String> {
             continue;
         }
         let (name, rest) = after.split_once('}').ok_or("`${` has no closing `}`")?;
-        expanded += &std::env::var(name).map_err(|_| format!("the variable {name} is not set"))?;
+        expanded += &variable(name).ok_or_else(|| format!("the variable {name} is not set"))?;
         text = rest;
     }
     Ok(expanded + text)

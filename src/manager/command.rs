@@ -3,7 +3,7 @@
 use parlor_channel::CommandInfo;
 
 use super::{conversations::Switch, decisions::Verdict};
-use crate::{language::Language, store::TaskId};
+use crate::{changes::Direction, language::Language, store::TaskId, tools::Revision};
 
 macro_rules! menus {
     ($($name:literal, $argument:expr, $english:literal, $chinese:literal;)+) => {
@@ -25,6 +25,9 @@ menus! {
     "usage", None, "Show today's spending and cache hits", "查看今天的用量和缓存命中率";
     "model", Some("name"), "Show this conversation's model, or change it", "查看或切换本对话的模型";
     "compact", None, "Shorten this conversation to a summary", "把本对话压缩成摘要";
+    "undo", Some("task"), "Take back your last task's changes to the workspace", "撤销你上一个任务对工作区的改动";
+    "redo", Some("task"), "Apply them again", "重做已撤销的改动";
+    "diff", Some("task"), "Show your last task's changes", "查看你上一个任务的改动";
     "queue", Some("mode"), "Choose what a message does while I work", "设置我工作时如何处理新消息";
     "list", None, "List your earlier conversations here", "列出你在这里更早的对话";
     "bind", Some("number"), "Go on with an earlier conversation", "继续一个更早的对话";
@@ -53,6 +56,8 @@ pub enum Command<'a> {
     Usage,
     Model(&'a str),
     Compact,
+    /// With a task's number, if one is given.
+    Revise(Revision, Option<u64>),
     Queue(&'a str),
     List,
     More,
@@ -84,6 +89,16 @@ impl<'a> Command<'a> {
             ("usage", _) => Self::Usage,
             ("model" | "models", argument) => Self::Model(argument),
             ("compact", "") => Self::Compact,
+            (name @ ("undo" | "redo" | "diff"), number)
+                if number.is_empty() || number.parse::<u64>().is_ok() =>
+            {
+                let revision = match name {
+                    "undo" => Revision::Reverse(Direction::Undo),
+                    "redo" => Revision::Reverse(Direction::Redo),
+                    _ => Revision::Diff,
+                };
+                Self::Revise(revision, number.parse().ok())
+            }
             ("queue", argument) => Self::Queue(argument),
             ("list", "") => Self::List,
             ("more", "") => Self::More,

@@ -22,7 +22,7 @@ pub async fn enclose(turn: &Arc<Turn>, text: &str) -> Result<(Reply, Vec<String>
         let (language, name, turn) = (turn.assignment.language, name_of(&path), turn.clone());
         let copy = move || {
             anyhow::ensure!(position < MAX_FILES, "over {MAX_FILES} files");
-            let folder = format!("{}-{position}", turn.assignment.task.0);
+            let folder = format!("{}-{position}", turn.assignment.caller.task.0);
             turn.assignment.caller.copy_for_sending(&folder, &path)
         };
         match tokio::task::spawn_blocking(copy).await? {

@@ -1,11 +1,14 @@
 //! What waits in a session's lane.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::Result;
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use parlor_channel::{Inbound, UserId};
+use parlor_channel::{Inbound, UserId, redact, text::shorten};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -21,12 +24,11 @@ use super::{
 };
 use crate::{
     agent::{Assignment, Utterance},
-    config::{Binding, Project, Resets},
+    config::{Binding, Resets},
     ids,
     language::Language,
-    level::Level,
     store::{Account, Cause, WebhookTask},
-    tools::Caller,
+    tools::{Caller, Revision},
 };
 
 /// All webhook tasks share one person's budget, since callers choose their own names.
@@ -48,6 +50,7 @@ pub struct Job {
 pub enum Action {
     Answer(Arc<Turn>, FutureReading),
     Compact(Arc<Turn>),
+    Revise(Arc<Turn>, Revision, Option<u64>),
     Switch(Switch, Language),
 }
 
@@ -104,7 +107,9 @@ impl Job {
 
     pub fn turn(&self) -> Option<&Turn> {
         match &self.action {
-            Action::Answer(turn, _) | Action::Compact(turn) => Some(turn),
+            Action::Answer(turn, _) | Action::Compact(turn) | Action::Revise(turn, ..) => {
+                Some(turn)
+            }
             Action::Switch(..) => None,
         }
     }
@@ -148,14 +153,20 @@ impl ChannelManager {
         let SessionSettings { model, queue_mode } = self.store.get(&incoming.session()).await?;
 
         let assignment = Assignment {
-            task: incoming.ticket.task,
             at: incoming.at,
             setting: phrasing::setting(channel.adapter.capabilities(), place.kind),
             language: channel.language,
-            owners_own: is_owner && is_direct && policy.binding != Binding::User,
-            account: incoming.account(&project.name),
             model,
-            caller: Caller { is_person: true, ..self.caller(standing.level(), project, &audience) },
+            caller: Caller {
+                task: incoming.ticket.task,
+                title: title(&message.text),
+                account: incoming.account(&project.name),
+                level: standing.level(),
+                is_person: true,
+                owners_own: is_owner && is_direct && policy.binding != Binding::User,
+                project,
+                audience_dir: self.audience_dir(&audience),
+            },
         };
         let sequel = match (is_owner, is_direct) {
             (true, true) => Sequel::CheckRules,
@@ -201,19 +212,25 @@ impl ChannelManager {
         };
         let session = format!("hook:{}:{}", webhook.run_id, ticket.task.0);
         let assignment = Assignment {
-            task: ticket.task,
             at,
             setting,
             language: self.outbox.language_of(&ticket),
-            owners_own: false,
-            account: Account {
-                person: WEBHOOK_PERSON.into(),
-                chat,
-                project: project.name.clone(),
-                job: Some(webhook.run_id),
-            },
             model: None,
-            caller: self.caller(self.webhook_level, project, &session),
+            caller: Caller {
+                task: ticket.task,
+                title: title(&webhook.prompt),
+                account: Account {
+                    person: WEBHOOK_PERSON.into(),
+                    chat,
+                    project: project.name.clone(),
+                    job: Some(webhook.run_id),
+                },
+                level: self.webhook_level,
+                is_person: false,
+                owners_own: false,
+                project,
+                audience_dir: self.audience_dir(&session),
+            },
         };
         let webhook_token = Some(self.webhook_tasks.clone());
         let turn = Arc::new(Turn { webhook_token, ..Turn::new(assignment, sequel) });
@@ -225,12 +242,11 @@ impl ChannelManager {
         Ok(Job { ticket: Some(ticket), ..Job::unasked(session, Action::Answer(turn, reading)) })
     }
 
-    fn caller(&self, level: Level, project: Arc<Project>, audience: &str) -> Caller {
-        Caller {
-            level,
-            is_person: false,
-            project,
-            audience_dir: self.files_dir.join(ids::digest(&[audience])),
-        }
+    pub(super) fn audience_dir(&self, audience: &str) -> PathBuf {
+        self.files_dir.join(ids::digest(&[audience]))
     }
+}
+
+fn title(request: &str) -> String {
+    shorten(&redact(request.lines().next().unwrap_or_default().to_owned()), 60).into_owned()
 }

@@ -27,6 +27,7 @@ mod previews;
 mod progress;
 mod queueing;
 mod reading;
+mod revising;
 mod silence;
 mod spending;
 mod turn;

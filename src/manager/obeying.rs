@@ -9,17 +9,19 @@ use parlor_channel::{
 };
 
 use super::{
-    ChannelManager, Incoming,
+    ChannelManager, Incoming, binding,
     command::{Command, menu},
     conversations::Switch,
     decisions,
     job::{Action, Job},
     people::Standing,
+    place,
 };
 use crate::{
     config::Binding,
     language::{Language, say},
     store::{Cause, TaskId},
+    tools::Caller,
 };
 
 impl ChannelManager {
@@ -40,6 +42,10 @@ impl ChannelManager {
             Command::Ask(text) => return self.ask(incoming, text).await,
             Command::Compact => {
                 return enqueue(Action::Compact(self.chat_turn(incoming).await?)).await;
+            }
+            Command::Revise(revision, number) => {
+                return enqueue(Action::Revise(self.chat_turn(incoming).await?, revision, number))
+                    .await;
             }
             Command::List | Command::Switch(Switch::Bind(_))
                 if incoming.channel.policy.binding == Binding::User && !incoming.is_direct() =>
@@ -86,7 +92,7 @@ impl ChannelManager {
             Some(_) => (self.lanes.in_any_lane(is_named), false),
             None => (
                 self.lanes.items(&incoming.session()),
-                self.withdraw_own_decisions(incoming).await?,
+                self.withdraw_own_decisions(incoming).await? | self.end_own_commands(incoming),
             ),
         };
         jobs.retain(|job| {
@@ -108,6 +114,22 @@ impl ChannelManager {
                 count - 1
             ),
         })
+    }
+
+    /// Those that went on in the background. Returns whether there were any.
+    fn end_own_commands(&self, incoming: &Incoming) -> bool {
+        let Incoming { channel, place, message, .. } = incoming;
+        let audience_dir = self.audience_dir(&binding::audience(
+            channel.policy.binding,
+            place,
+            &message.sender.id,
+        ));
+        let person = place::key(&channel.name, message.sender.id.as_str());
+        let may_end = |caller: &Caller| {
+            incoming.standing == Standing::Owner || caller.account.person == person
+        };
+        self.engine.tools.jobs.end(|caller| caller.audience_dir == audience_dir && may_end(caller))
+            > 0
     }
 
     pub(super) async fn cancel(&self, jobs: &[Arc<Job>]) -> Result<()> {

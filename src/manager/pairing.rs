@@ -7,7 +7,7 @@ use parlor_channel::{Destination, UserId, constant_time_eq, markdown::code};
 use super::{
     Attached, ChannelManager, Incoming,
     people::{People, Standing},
-    place::ChatSettings,
+    place::{self, ChatSettings},
 };
 use crate::{
     ids,
@@ -200,6 +200,13 @@ impl ChannelManager {
         self.store
             .update(&channel.name, move |people: &mut People| people.levels.insert(key, level))
             .await?;
+        if level != Some(Level::All) {
+            let person = place::key(&channel.name, id);
+            self.engine
+                .tools
+                .jobs
+                .end(|caller| caller.account.person.eq_ignore_ascii_case(&person));
+        }
         if level.is_none() {
             let key = id.to_owned();
             let is_theirs = move |sender: &UserId| sender.as_str().eq_ignore_ascii_case(&key);

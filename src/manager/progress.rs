@@ -5,7 +5,11 @@ use parlor_channel::{markdown::code, redact, text::shorten};
 use serde_json::Value;
 
 use super::silence;
-use crate::model::{Reply, ToolCall};
+use crate::{
+    model::{Reply, ToolCall},
+    store::Todo,
+    tools::checklist,
+};
 
 const MAX_STEP_BYTES: usize = 80;
 /// No platform's first part holds more.
@@ -20,6 +24,7 @@ pub struct Progress(Mutex<State>);
 struct State {
     text: String,
     step: Option<String>,
+    checklist: Option<String>,
 }
 
 impl Progress {
@@ -35,14 +40,28 @@ impl Progress {
 
     pub fn calling(&self, call: &ToolCall) {
         let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-        let subject = ["command", "pattern", "path"].iter().find_map(|key| arguments[key].as_str());
+        let subject = ["command", "pattern", "path", "url", "query", "tool", "action"]
+            .iter()
+            .find_map(|key| arguments[key].as_str());
         let step = redact(format!("{} {}", call.name, subject.unwrap_or_default()));
         self.0.lock().step = Some(code(shorten(&step, MAX_STEP_BYTES).trim()));
     }
 
+    pub fn planning(&self, todos: &[Todo]) {
+        let mut state = self.0.lock();
+        (state.checklist, state.step) = ((!todos.is_empty()).then(|| checklist(todos, code)), None);
+    }
+
     pub fn markdown(&self) -> Option<String> {
         let state = self.0.lock();
-        state.step.as_ref().map(|step| format!("⚙ {step}")).or_else(|| settled(&state.text))
+        let now =
+            state.step.as_ref().map(|step| format!("⚙ {step}")).or_else(|| settled(&state.text));
+        state
+            .checklist
+            .clone()
+            .into_iter()
+            .chain(now)
+            .reduce(|checklist, now| format!("{checklist}\n\n{now}"))
     }
 }
 

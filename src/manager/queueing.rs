@@ -23,7 +23,7 @@ use crate::{
     agent::{Onlooker, Utterance},
     language::say,
     model::ToolCall,
-    store::Cause,
+    store::{Cause, Todo},
 };
 
 /// An album's items come one by one, and none says that it is the last.
@@ -187,6 +187,10 @@ impl Onlooker for Watch<'_> {
 
     fn calling(&self, call: &ToolCall) {
         self.progress.calling(call);
+    }
+
+    fn planning(&self, todos: &[Todo]) {
+        self.progress.planning(todos);
     }
 
     fn is_overtaken(&self, has_begun: bool) -> bool {

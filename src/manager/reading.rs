@@ -114,7 +114,7 @@ impl Reader {
             Some(transcriber) => match manager
                 .engine
                 .gate
-                .transcribe(transcriber, audio, &self.turn.assignment.account)
+                .transcribe(transcriber, audio, &self.turn.assignment.caller.account)
                 .await
             {
                 Ok(text) => return Some(text),
@@ -136,7 +136,7 @@ impl Reader {
     }
 
     async fn obtain(&self, position: usize, attachment: &Attachment) -> Result<(PathBuf, File)> {
-        let folder = format!("{}-{}", self.turn.assignment.task.0, position + 1);
+        let folder = format!("{}-{}", self.turn.assignment.caller.task.0, position + 1);
         let (turn, kept_in) = (self.turn.clone(), folder.clone());
         if let Some(kept) = spawn_blocking(move || turn.assignment.caller.kept(&kept_in)).await? {
             return Ok(kept);

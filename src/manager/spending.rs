@@ -11,6 +11,7 @@ use crate::{
     gate::limits,
     language::{Language, say},
     store::{Miss, Overrun, Record, Scope, Totals, Work},
+    tools::Caller,
 };
 
 /// The last day on which someone was told of each kind of budget.
@@ -27,7 +28,7 @@ impl ChannelManager {
     pub(super) async fn report_overrun(
         &self,
         overrun: &Overrun,
-        Assignment { account, language, .. }: &Assignment,
+        Assignment { caller: Caller { account, .. }, language, .. }: &Assignment,
         cut_short: bool,
     ) -> Result<Option<String>> {
         let Overrun { scope, day, setting, limit } = overrun;

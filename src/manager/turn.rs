@@ -62,6 +62,9 @@ impl ChannelManager {
                 let task = job.ticket.as_ref().map(|ticket| ticket.task).unwrap_or_default();
                 return Ok(self.switch(&job.session, *switch, task, *language).await?.into());
             }
+            Action::Revise(turn, revision, number) => {
+                return self.revise(job.ticket.as_ref(), turn, *revision, *number).await;
+            }
             Action::Compact(turn) => {
                 let purpose = if job.ticket.is_some() {
                     Purpose::Compaction
@@ -89,7 +92,7 @@ impl ChannelManager {
                     None => None,
                 };
                 let (_slot, assignment) = (self.turn_slots.acquire().await?, &turn.assignment);
-                self.reset_if_due(&job.session, turn.resets, assignment.task, assignment.at)
+                self.reset_if_due(&job.session, turn.resets, assignment.caller.task, assignment.at)
                     .await?;
                 let transcript = self.current_transcript(&job.session).await?;
                 let mut answer =
@@ -161,7 +164,7 @@ impl ChannelManager {
         text: &str,
     ) -> Result<Option<String>> {
         Ok(match sequel {
-            Sequel::Post(key) => posts::add(&self.store, key, assignment.task, text).await.and(Ok(None))?,
+            Sequel::Post(key) => posts::add(&self.store, key, assignment.caller.task, text).await.and(Ok(None))?,
             Sequel::OfferGroup(key) => {
                 let offer =
                     |settings: &mut ChatSettings| !std::mem::replace(&mut settings.offered, true);

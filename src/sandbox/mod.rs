@@ -1,152 +1,189 @@
-//! Runs commands, each under a [`warden`] that confines it and cleans up after it.
+//! Runs commands, parsers, browsers and MCP servers, each under a [`warden`] that confines it and
+//! cleans up after it.
 //!
 //! `docs/security.md` says what holds on which kernel.
 
+mod family;
+mod process;
 mod system;
+mod terminal;
 pub mod warden;
 
 use std::{
+    fs,
     num::NonZeroU8,
+    os::unix::net,
     path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::{ChildStdout, Command},
-    sync::Semaphore,
-    time::timeout,
-};
+use tokio::net::UnixStream;
 
+pub use self::{
+    process::{Family, Process},
+    terminal::Terminal,
+    warden::{Access, Allowance, Keeping, Network, Report},
+};
 use self::{
     system::SystemPaths,
     warden::{Confinement, Landlock, Plan},
 };
-use crate::config::Project;
+use crate::config::{Limits, Project};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// How long the warden may take to end a command that has timed out.
-const GRACE: Duration = Duration::from_secs(3);
+/// With these, programs print plainly and wait for no pager or editor.
+const ENVIRONMENT: [(&str, &str); 7] = [
+    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("LANG", "C.UTF-8"),
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_EDITOR", "true"),
+];
+const UNAVAILABLE: &str = "this kernel has no Landlock to confine programs. \
+    It needs Linux 5.13 or later; or set sandbox = \"off\" for the project";
 
 pub struct Sandbox {
     landlock: Option<Landlock>,
     system: SystemPaths,
-    slots: Semaphore,
+    allowance: Allowance,
 }
 
-pub struct Job<'a> {
-    pub command: &'a str,
+#[derive(Default)]
+pub struct Job {
+    /// For the shell.
+    pub script: String,
     pub cwd: PathBuf,
-    pub project: &'a Project,
-    pub files: &'a Path,
-    pub home: &'a Path,
-    pub tmp: &'a Path,
-    pub timeout: Duration,
-    /// By an owner. It may then run even where it cannot be confined.
-    pub approved: bool,
+    /// Beyond the basics. A later value counts.
+    pub env: Vec<(String, String)>,
+    /// Beyond reading the system's folders.
+    pub access: Access,
+    pub is_unconfined: bool,
+    /// Where that is less than for any command.
+    pub megabytes: Option<u64>,
+    pub keeping: Option<Keeping>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    /// 128 plus the signal's number, for a command that was killed.
-    Exited(i32),
-    TimedOut,
+impl Job {
+    /// With the project's workspace, toolchains, variables and network.
+    pub fn in_project(project: &Project, script: String) -> Self {
+        let network = if project.network { Network::On } else { Network::Off };
+        Self {
+            script,
+            cwd: project.workspace.clone(),
+            env: project.env.clone(),
+            access: Access {
+                readable: project.readable.clone(),
+                writable: vec![project.workspace.clone()],
+                network,
+            },
+            is_unconfined: !project.sandboxed,
+            ..Self::default()
+        }
+    }
+
+    pub fn with_home(mut self, home: &Path, tmp: &Path) -> Self {
+        let variables = [("HOME", home), ("TMPDIR", tmp)];
+        self.env.splice(
+            ..0,
+            variables.map(|(name, path)| (name.to_owned(), path.to_string_lossy().into_owned())),
+        );
+        self.access.writable.extend([home, tmp].map(Path::to_owned));
+        self
+    }
 }
 
 impl Sandbox {
-    /// No command can read `private_paths`, unless it is given one of them to work in.
-    pub fn new(landlock_level: Option<u8>, private_paths: Vec<PathBuf>, at_once: usize) -> Self {
+    /// No job can read `private_paths`, unless it is given one of them to work in.
+    pub fn new(landlock_level: Option<u8>, private_paths: Vec<PathBuf>, limits: &Limits) -> Self {
         let landlock = Landlock::probe(landlock_level.and_then(NonZeroU8::new))
             .filter(|_| landlock_level != Some(0));
-        Self { landlock, system: SystemPaths::new(private_paths), slots: Semaphore::new(at_once) }
+        let allowance = Allowance {
+            megabytes: limits
+                .command_megabytes
+                .map_or_else(|| host_megabytes() * 2 / 3, |limit| limit.get().into()),
+            processes: limits.command_processes.get(),
+        };
+        Self { landlock, system: SystemPaths::new(private_paths), allowance }
     }
 
     /// What is enforced, for the operator.
     pub fn describe(&self) -> String {
+        let Allowance { megabytes, processes } = self.allowance;
+        let limits = format!("A command may use {megabytes} MB and {processes} processes.");
         match self.landlock {
-            Some(level) => format!("Sandbox: {level} and seccomp."),
-            None => format!("Sandbox: {UNAVAILABLE}"),
+            Some(level) => format!("Sandbox: {level} and seccomp. {limits}"),
+            None => format!(
+                "Sandbox: each command needs an owner's approval, because {UNAVAILABLE}. {limits}"
+            ),
         }
     }
 
-    pub fn cannot_confine(&self, project: &Project) -> bool {
-        project.sandboxed && self.landlock.is_none()
+    pub fn can_confine(&self) -> bool {
+        self.landlock.is_some()
     }
 
-    /// Passes what the command prints, on either stream, to `output`. Dropping the future ends the
-    /// command and all that it started.
-    pub async fn run(
-        &self,
-        job: &Job<'_>,
-        output: &mut (dyn FnMut(&[u8]) + Send),
-    ) -> Result<Ending> {
-        let mut plan = serde_json::to_vec(&self.plan(job).await?)?;
-        plan.push(b'\n');
-        let _slot = self.slots.acquire().await?;
-        // This path is the running program, even after an upgrade has replaced its file.
-        let mut warden = Command::new("/proc/self/exe")
-            .arg0("parlor")
-            .arg(warden::SUBCOMMAND)
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .context("Cannot start the command")?;
-        let (mut lifeline, mut printed) =
-            warden.stdin.take().zip(warden.stdout.take()).context("no pipes")?;
-        lifeline.write_all(&plan).await?;
-
-        let finish = async {
-            pump(&mut printed, output).await?;
-            warden.wait().await
-        };
-        if let Ok(status) = timeout(job.timeout, finish).await {
-            return Ok(Ending::Exited(status?.code().unwrap_or(128 + libc::SIGKILL)));
-        }
-        drop(lifeline);
-        let _ = timeout(GRACE, pump(&mut printed, output)).await;
-        Ok(Ending::TimedOut)
+    pub async fn on_terminal(&self, job: Job) -> Result<(Process, Terminal)> {
+        let (terminal, theirs) = Terminal::open().context("Cannot open a terminal")?;
+        Ok((Process::start(&self.plan(job).await?, theirs).await?, terminal))
     }
 
-    async fn plan(&self, job: &Job<'_>) -> Result<Plan> {
-        let Job { project, files, home, tmp, .. } = *job;
-        let confinement = if project.sandboxed && !(job.approved && self.cannot_confine(project)) {
-            let landlock = self.landlock.context(UNAVAILABLE)?;
-            let system = self.system.current().await?;
-            Some(Confinement {
-                landlock,
-                listable: system.listable,
-                readable: [system.readable, project.readable.clone()].concat(),
-                writable: [&project.workspace, files, home, tmp].map(Path::to_owned).into(),
-                network: project.network,
-            })
-        } else {
+    /// The socket is the job's standard input and output.
+    pub async fn on_socket(&self, job: Job) -> Result<(Process, UnixStream)> {
+        let (ours, theirs) = net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        Ok((
+            Process::start(&self.plan(job).await?, theirs.into()).await?,
+            UnixStream::from_std(ours)?,
+        ))
+    }
+
+    async fn plan(&self, job: Job) -> Result<Plan> {
+        let Job { script, cwd, env, mut access, is_unconfined, megabytes, keeping } = job;
+        let confinement = if is_unconfined {
             None
+        } else {
+            let (landlock, system) =
+                (self.landlock.context(UNAVAILABLE)?, self.system.current().await?);
+            access.readable.extend(system.readable);
+            Some(Confinement { landlock, listable: system.listable, access })
         };
-        let (home, tmp) = (home.to_string_lossy(), tmp.to_string_lossy());
-        let basics = [
-            ("PATH", PATH),
-            ("HOME", &home),
-            ("TMPDIR", &tmp),
-            ("LANG", "C.UTF-8"),
-            ("TERM", "dumb"),
-        ];
-        let basics = basics.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let env = basics.into_iter().chain(project.env.iter().cloned()).collect();
-        Ok(Plan { command: job.command.to_owned(), cwd: job.cwd.clone(), env, confinement })
+        let env = ENVIRONMENT
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .chain(env)
+            .collect();
+        let megabytes = self.allowance.megabytes.min(megabytes.unwrap_or(u64::MAX));
+        Ok(Plan {
+            script,
+            cwd,
+            env,
+            confinement,
+            allowance: Allowance { megabytes, ..self.allowance },
+            keeping,
+        })
     }
 }
 
-const UNAVAILABLE: &str = "each command needs an owner's approval, because this kernel has no Landlock to confine it. \
-    It needs Linux 5.13 or later; or set sandbox = \"off\" for the project.";
+/// Makes any text one word for the shell.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
 
-async fn pump(from: &mut ChildStdout, to: &mut (dyn FnMut(&[u8]) + Send)) -> std::io::Result<()> {
-    let mut buffer = vec![0; 16 << 10];
-    while let count @ 1.. = from.read(&mut buffer).await? {
-        to(&buffer[..count]);
-    }
-    Ok(())
+/// The machine's memory, or the container's or the service's if that is less.
+fn host_megabytes() -> u64 {
+    let (machine, groups) =
+        (rustix::system::sysinfo(), fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
+    let ours = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
+    let limit = |group: &Path| {
+        fs::read_to_string(format!("/sys/fs/cgroup{}/memory.max", group.display()))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    ours.ancestors()
+        .filter_map(limit)
+        .fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
+        >> 20
 }

@@ -37,6 +37,7 @@ pub struct History {
     /// The latest of the posts that those turns held.
     pub earlier_posts: Vec<TaskId>,
     pub turns: Vec<Turn>,
+    pub todos: Vec<Todo>,
     pub cache: CacheState,
     /// The size of the request when a compaction last failed, or else 0.
     pub compaction_failed_at: u64,
@@ -49,6 +50,7 @@ pub struct Epoch {
     pub setup: String,
     pub shared_prompt: String,
     pub private_prompt: Option<String>,
+    pub offers_mcp: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,6 +110,16 @@ pub struct Outcome {
     pub image: Option<Image>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    /// The conversation's checklist from here on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub todos: Option<Vec<Todo>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Todo {
+    pub id: usize,
+    pub text: String,
+    pub is_done: bool,
 }
 
 /// Something for people to decide, with which a call ends its turn.
@@ -168,7 +180,10 @@ impl History {
                 turn.steps.push(Step { reply, outcomes: Vec::new() });
                 (turn.cost, self.cache) = (turn_cost, cache);
             }
-            (Entry::Outcome(outcome), Some(Turn { steps, .. })) => {
+            (Entry::Outcome(mut outcome), Some(Turn { steps, .. })) => {
+                if let Some(todos) = outcome.todos.take() {
+                    self.todos = todos;
+                }
                 if let Some(step) = steps.last_mut() {
                     step.outcomes.push(outcome);
                 }

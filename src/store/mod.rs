@@ -3,6 +3,7 @@
 //! When an operation returns, its effect survives a crash of the process. Those that say "durably"
 //! have also waited for the disk, and survive a loss of power.
 
+mod audit;
 mod embedded;
 mod history;
 mod ledger;
@@ -14,10 +15,11 @@ use jiff::{Timestamp, civil::Date};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    audit::{AuditRow, Verdict},
     embedded::Embedded,
     history::{
         CacheState, Entry, Epoch, Failure, History, LastCall, Loss, Outcome, Pause, Request, Step,
-        Turn,
+        Todo, Turn,
     },
     ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
     task::{Cause, Delivery, OpenPreview, Route, Task, TaskId, WebhookTask, Work},
@@ -51,6 +53,9 @@ pub trait Store: Send + Sync {
 
     /// That day's totals under each of these [`Account::key`]s.
     async fn totals(&self, day: Date, keys: &[String]) -> Result<Vec<Totals>>;
+
+    /// Adds to the audit log, which only grows.
+    async fn audit(&self, row: &AuditRow) -> Result<()>;
 
     async fn read_record(&self, kind: &str, key: &str) -> Result<Option<Vec<u8>>>;
 

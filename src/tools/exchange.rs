@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -11,8 +10,9 @@ use parlor_channel::{File, MAX_FILE_BYTES};
 
 use super::{
     Caller,
-    scope::{Confined, Intent, open_regular},
+    scope::{Confined, Intent},
 };
+use crate::disk;
 
 const MAX_NAME_BYTES: usize = 120;
 
@@ -36,7 +36,10 @@ impl Caller {
 
     /// Copies a file that the caller may read to where no tool can change it before it is sent.
     pub fn copy_for_sending(&self, folder: &str, written: &str) -> Result<PathBuf> {
-        let File { name, bytes } = self.read_whole(written)?;
+        self.stage(folder, self.read_whole(written)?)
+    }
+
+    pub fn stage(&self, folder: &str, File { name, bytes }: File) -> Result<PathBuf> {
         let folder = self.audience_dir.join("outgoing").join(folder);
         fs::create_dir_all(&folder)?;
         fs::write(folder.join(&name), bytes)?;
@@ -45,8 +48,7 @@ impl Caller {
 
     fn read_whole(&self, written: &str) -> Result<File> {
         let Confined { root, path, .. } = self.locate(written, Intent::Read)?;
-        let mut bytes = Vec::new();
-        open_regular(&root, &path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        let bytes = disk::read_start(&root, &path, MAX_FILE_BYTES + 1)?;
         ensure!(bytes.len() <= MAX_FILE_BYTES, File::too_large());
         ensure!(!bytes.is_empty(), "it is empty");
         let name = Path::new(written).file_name().context("it is a folder")?;

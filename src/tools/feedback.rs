@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Invocation, Tool};
+use super::{Invocation, Manner, Tool};
 use crate::{
     level::Level,
     store::{Outcome, Pause},
@@ -9,6 +9,7 @@ use crate::{
 
 pub const TOOL: Tool = Tool {
     name: "request_user_feedback",
+    aliases: &["ask_user", "user_feedback", "ask"],
     description: "Ask the person to choose, with buttons. This ends your turn.",
     parameters: r#"{"type":"object","properties":{
         "question":{"type":"string"},
@@ -16,7 +17,7 @@ pub const TOOL: Tool = Tool {
         "options":{"type":"array","items":{"type":"string"}}
     },"required":["question"]}"#,
     needs: Level::None,
-    has_effects: false,
+    manner: Manner::Converses,
     run: |call| Box::pin(async move { ask(call) }),
 };
 

@@ -1,67 +1,140 @@
-use std::io::{BufRead, BufReader, Read};
+use std::{
+    io::{BufRead, BufReader, Read, Seek},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
+use cap_std::fs::File;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use parlor_channel::{redact, text::shorten};
 use serde::Deserialize;
+use tokio::io::AsyncReadExt;
 
 use super::{
-    Caller, Content, Deadline, Tool,
-    excerpt::MARGIN,
-    picture,
-    scope::{Intent, open_regular},
+    Caller, Content, Deadline, Invocation, Manner, Tool, excerpt::MARGIN, picture, scope::Intent,
 };
-use crate::level::Level;
+use crate::{
+    disk::open_regular,
+    documents::{self, Request},
+    level::Level,
+    store::Outcome,
+};
 
 const DEFAULT_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 4_000;
 const MAX_PAGE_BYTES: usize = 40_000;
+const NOT_UTF_8: &str = "[Some of this is not UTF-8, and is garbled here. iconv can convert it.]\n";
 
 pub const TOOL: Tool = Tool {
     name: "file_reader",
-    description: "Read a text file, 500 lines at a time, or look at an image. Lines count from 1.",
+    aliases: &["read", "read_file", "file_read", "cat"],
+    description: "Read text, PDF, Office files or a zip listing, 500 lines at a time, or look at an image.",
     parameters: r#"{"type":"object","properties":{
         "path":{"type":"string"},
         "start_line":{"type":"integer"},
-        "end_line":{"type":"integer"},
-        "max_lines":{"type":"integer"}
+        "end_line":{"type":"integer"}
     },"required":["path"]}"#,
     needs: Level::None,
-    has_effects: false,
-    run: |call| Box::pin(call.blocking(read)),
+    manner: Manner::Reads,
+    run: |call| Box::pin(run(call)),
 };
 
 #[derive(Deserialize)]
 struct Arguments {
+    #[serde(alias = "file_path")]
     path: String,
     start_line: Option<usize>,
     end_line: Option<usize>,
     max_lines: Option<usize>,
 }
 
-fn read(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<Content> {
-    let Arguments { path, start_line, end_line, max_lines } = arguments;
-    let first = start_line.unwrap_or(1).max(1);
-    let in_range = end_line.map(|last| last.saturating_sub(first) + 1);
-    let count = in_range.into_iter().chain(max_lines).min().unwrap_or(DEFAULT_LINES);
-    let file = caller.locate(&path, Intent::Read)?;
+impl Arguments {
+    /// The first, counted from 1, and how many.
+    fn lines(&self) -> (usize, usize) {
+        let first = self.start_line.unwrap_or(1).max(1);
+        let in_range =
+            self.end_line.filter(|last| *last > 0).map(|last| last.saturating_sub(first) + 1);
+        (first, in_range.into_iter().chain(self.max_lines).min().unwrap_or(DEFAULT_LINES))
+    }
+}
+
+enum Opened {
+    Read(Box<Outcome>),
+    ForAParser(File),
+}
+
+async fn run(call: Invocation<'_>) -> Result<Outcome> {
+    let (Invocation { caller, toolbox, .. }, arguments) = (call, call.arguments::<Arguments>()?);
+    let (path, lines) = (arguments.path.clone(), arguments.lines());
+    let extension = Path::new(&path).extension().unwrap_or_default().to_string_lossy();
+    let rules = toolbox.rules.current(&caller.project).await?;
+    let script = rules.parser_for(&extension).filter(|_| !path.contains(".parlor/parsers/"));
+    let (has_script, cannot_read) = (script.is_some(), || format!("Cannot read {path}"));
+
+    let file = match toolbox
+        .off_thread(caller, move |caller, deadline| open(caller, &arguments, has_script, deadline))
+        .await?
+    {
+        Opened::Read(outcome) => return Ok(*outcome),
+        Opened::ForAParser(file) => {
+            tokio::fs::File::from_std(file.into_std()).take(documents::MAX_FILE_BYTES)
+        }
+    };
+    let text = match script {
+        Some((name, script)) => {
+            let parsed = toolbox
+                .parser
+                .parse_with(script, &caller.project, &caller.folder("parsing"), &extension, file)
+                .await;
+            parsed.with_context(|| {
+                format!("the project's parser {name} failed, and you may repair it")
+            })
+        }
+        None => toolbox.parser.parse(&Request::Document, file).await,
+    };
+    let text = text.with_context(cannot_read)?.replace('\0', "");
+    Ok(Content::Text(page(text.as_bytes(), lines)?).present(caller))
+}
+
+fn open(
+    caller: &Caller,
+    arguments: &Arguments,
+    has_script: bool,
+    deadline: &Deadline,
+) -> Result<Opened> {
+    let (place, path) = (caller.locate(&arguments.path, Intent::Read)?, &arguments.path);
     let read = || {
-        let mut reader = BufReader::new(deadline.bound(open_regular(&file.root, &file.path)?));
-        let Some(format) = picture::format_of(reader.fill_buf()?) else {
-            return page(reader, first, count).map(Content::Text);
+        let (mut file, mut start) = (open_regular(&place.root, &place.path)?, Vec::new());
+        Read::take(&file, 32).read_to_end(&mut start).and_then(|_| file.rewind())?;
+        let length = file.metadata()?.len();
+        let content = match picture::format_of(&start) {
+            _ if has_script || documents::is_document(&start) => {
+                ensure!(
+                    length <= documents::MAX_FILE_BYTES,
+                    "a document must be under {} MiB",
+                    documents::MAX_FILE_BYTES >> 20
+                );
+                return Ok(Opened::ForAParser(file));
+            }
+            Some(format) => {
+                ensure!(length < picture::MAX_FILE_BYTES, "an image must be under 20 MiB");
+                let mut bytes = Vec::new();
+                Read::take(file, length).read_to_end(&mut bytes)?;
+                Content::Image { image: picture::prepare(&bytes, format)?, path: path.clone() }
+            }
+            None => {
+                let text =
+                    DecodeReaderBytesBuilder::new().utf8_passthru(true).build(deadline.bound(file));
+                Content::Text(page(BufReader::new(text), arguments.lines())?)
+            }
         };
-        let mut bytes = Vec::new();
-        reader.take(picture::MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        ensure!((bytes.len() as u64) < picture::MAX_FILE_BYTES, "an image must be under 20 MiB");
-        Ok(Content::Image { image: picture::prepare(&bytes, format)?, path: path.clone() })
+        Ok(Opened::Read(Box::new(content.present(caller))))
     };
     read().with_context(|| format!("Cannot read {path}"))
 }
 
-fn page(mut reader: impl BufRead, first: usize, count: usize) -> Result<String> {
-    ensure!(
-        !reader.fill_buf()?.contains(&0),
-        "it is binary, or text in an encoding other than UTF-8"
-    );
+fn page(mut reader: impl BufRead, (first, count): (usize, usize)) -> Result<String> {
+    ensure!(!reader.fill_buf()?.contains(&0), "it is binary");
     let mut number = 1;
     while number < first && reader.skip_until(b'\n')? > 0 {
         number += 1;
@@ -77,6 +150,11 @@ fn page(mut reader: impl BufRead, first: usize, count: usize) -> Result<String> 
         reader.by_ref().take((MAX_LINE_BYTES + MARGIN) as u64).read_until(b'\n', &mut bytes)?;
         if !bytes.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
+        }
+        if str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_some())
+            && !page.starts_with(NOT_UTF_8)
+        {
+            page.insert_str(0, NOT_UTF_8);
         }
         let line = redact(String::from_utf8_lossy(&bytes).into_owned());
         page += &shorten(

@@ -1,9 +1,11 @@
-use std::ops::ControlFlow;
-
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Caller, Deadline, Tool, scope::Intent, walk::walk};
+use super::{
+    Caller, Deadline, Manner, Tool,
+    scope::Intent,
+    walk::{OUT_OF_TIME, Walk},
+};
 use crate::level::Level;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -11,6 +13,7 @@ const MAX_LIMIT: usize = 1000;
 
 pub const TOOL: Tool = Tool {
     name: "glob",
+    aliases: &["find_files", "list_files", "file_glob", "search_filenames"],
     description: "List files by pattern, such as *.rs (at any depth) or src/**. Skips what git ignores.",
     parameters: r#"{"type":"object","properties":{
         "pattern":{"type":"string"},
@@ -18,13 +21,14 @@ pub const TOOL: Tool = Tool {
         "limit":{"type":"integer"}
     },"required":["pattern"]}"#,
     needs: Level::None,
-    has_effects: false,
+    manner: Manner::Reads,
     run: |call| Box::pin(call.blocking(glob)),
 };
 
 #[derive(Deserialize)]
 struct Arguments {
     pattern: String,
+    #[serde(alias = "path")]
     base_path: Option<String>,
     limit: Option<usize>,
 }
@@ -40,15 +44,12 @@ fn glob(
     );
     let start = caller.locate(base_path.as_deref().unwrap_or("."), Intent::Read)?;
     let limit = limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
-    let mut lines = Vec::new();
-    let note = walk(&start, Some(&pattern), deadline, &mut |found| {
-        if lines.len() == limit {
-            lines.push("[There are more. Narrow the pattern, or raise the limit.]".to_owned());
-            return ControlFlow::Break(());
-        }
-        lines.push(found.shown.display().to_string());
-        ControlFlow::Continue(())
-    })?;
-    lines.extend(note.map(str::to_owned));
+    let mut walk = Walk::new(&start, Some(&pattern), deadline)?;
+    let mut lines: Vec<_> =
+        walk.by_ref().take(limit).map(|found| found.shown.display().to_string()).collect();
+    lines.extend(
+        walk.next().map(|_| "[There are more. Narrow the pattern, or raise the limit.]".to_owned()),
+    );
+    lines.extend(deadline.has_passed().then(|| OUT_OF_TIME.to_owned()));
     Ok(if lines.is_empty() { "No file matches.".to_owned() } else { lines.join("\n") })
 }

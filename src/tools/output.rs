@@ -9,18 +9,17 @@ use anyhow::Result;
 use cap_std::fs::{Dir, File, OpenOptions};
 
 use super::{Caller, excerpt::Excerpt, scope::Intent};
-use crate::{ids, store::Outcome};
+use crate::{disk::Retention, ids, store::Outcome};
 
 const FOLDER: &str = ".outputs";
 /// Less than this is not worth replacing by a pointer.
 const SMALLEST_SAVED: usize = 500;
 const LARGEST_SAVED: usize = 64 << 20;
-/// For one audience. The oldest go first.
-const MAX_FILES: usize = 2000;
-const MAX_BYTES: u64 = 256 << 20;
+/// For one audience.
+const RETENTION: Retention = Retention { entries: 2000, bytes: 256 << 20, days: 90 };
 
-pub struct Output<'a> {
-    caller: &'a Caller,
+pub struct Output {
+    caller: Caller,
     excerpt: Excerpt,
     saving: Saving,
 }
@@ -36,8 +35,8 @@ enum Saving {
     Failed,
 }
 
-impl<'a> Output<'a> {
-    pub fn new(caller: &'a Caller, shown_bytes: usize) -> Self {
+impl Output {
+    pub fn new(caller: Caller, shown_bytes: usize) -> Self {
         Self { caller, excerpt: Excerpt::new(shown_bytes), saving: Saving::Pending(Vec::new()) }
     }
 
@@ -55,7 +54,7 @@ impl<'a> Output<'a> {
             Saving::Writing { folder, name, .. } => {
                 // Now and then is enough, unless this one is large.
                 if name.starts_with('A') || self.excerpt.total() > 1 << 20 {
-                    tokio::task::spawn_blocking(move || discard_oldest(&folder));
+                    tokio::task::spawn_blocking(move || RETENTION.apply(&folder));
                 }
                 Some(format!("~/{FOLDER}/{name}"))
             }
@@ -68,13 +67,7 @@ impl<'a> Output<'a> {
             Some(path) => format!("; all is in {path}"),
             None => String::new(),
         };
-        Outcome {
-            output: self.excerpt.into_text(&rest),
-            failed: false,
-            saved_as,
-            image: None,
-            pause: None,
-        }
+        Outcome { output: self.excerpt.into_text(&rest), saved_as, ..Outcome::default() }
     }
 
     fn save(&mut self, bytes: &[u8]) -> Result<()> {
@@ -93,44 +86,5 @@ impl<'a> Output<'a> {
             Saving::Failed => {}
         }
         Ok(())
-    }
-}
-
-fn discard_oldest(folder: &Dir) {
-    let entries = folder.entries().into_iter().flatten().flatten();
-    let describe = |entry: cap_std::fs::DirEntry| {
-        let metadata = entry.metadata().ok()?;
-        Some((metadata.modified().ok()?, metadata.len(), entry.file_name()))
-    };
-    let mut files: Vec<_> = entries.filter_map(describe).collect();
-    files.sort_unstable();
-    let mut bytes = 0_u64;
-    for (newer, (_, length, name)) in files.into_iter().rev().enumerate() {
-        bytes = bytes.saturating_add(length);
-        if newer >= MAX_FILES || bytes > MAX_BYTES {
-            let _ = folder.remove_file(name);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
-
-    use super::*;
-
-    #[test]
-    fn the_oldest_outputs_make_way() {
-        let temp = tempfile::tempdir().unwrap();
-        for (name, seconds) in [("b", 1), ("c", 2), ("a", 3)] {
-            let file = std::fs::File::create(temp.path().join(name)).unwrap();
-            file.set_len(MAX_BYTES / 2).unwrap();
-            file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
-        }
-        discard_oldest(&Dir::open_ambient_dir(temp.path(), cap_std::ambient_authority()).unwrap());
-        assert_eq!(
-            ["a", "b", "c"].map(|name| temp.path().join(name).exists()),
-            [true, false, true]
-        );
     }
 }

@@ -1,23 +1,14 @@
 //! Which files a caller may touch.
 //!
 //! A path is matched to one of the caller's folders, and then opened through that folder's handle.
-//! The kernel refuses any link or `..` that leads out, so no check can go stale.
 
-use std::{
-    fs, io,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use cap_std::{
-    ambient_authority,
-    fs::{Dir, File, OpenOptions, OpenOptionsExt},
-};
-use parking_lot::{Mutex, MutexGuard};
+use anyhow::{Context, Result, bail, ensure};
+use cap_std::fs::Dir;
 
 use super::Caller;
-use crate::{ids, level::Level};
+use crate::{disk, level::Level};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
@@ -32,18 +23,10 @@ pub struct Confined {
     pub path: PathBuf,
     /// What to put before such a path, so that the caller can pass it back.
     pub prefix: PathBuf,
+    root_location: PathBuf,
 }
 
 impl Caller {
-    /// The audience's `files`, `home` and `tmp`, which are made on first use.
-    pub(super) fn own_dirs(&self) -> io::Result<[PathBuf; 3]> {
-        let dirs = ["files", "home", "tmp"].map(|name| self.audience_dir.join(name));
-        if !dirs.iter().all(|dir| dir.is_dir()) {
-            dirs.iter().try_for_each(fs::create_dir_all)?;
-        }
-        Ok(dirs)
-    }
-
     /// A relative path starts at the workspace, or for those without it at their own `files`.
     pub(super) fn locate(&self, written: &str, intent: Intent) -> Result<Confined> {
         let own @ [files, home, _] = &self.own_dirs()?;
@@ -83,52 +66,47 @@ impl Caller {
             _ => (root.as_path(), path),
         };
         Ok(Confined {
-            root: Dir::open_ambient_dir(root, ambient_authority())
+            root: disk::open_dir(root)
                 .with_context(|| format!("Cannot open {}", root.display()))?,
             path: path.to_owned(),
+            root_location: root.to_owned(),
             prefix: if root == start { PathBuf::new() } else { root.to_owned() },
         })
     }
 }
 
-/// Refuses pipes and devices, on which a read could wait for ever.
-pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
-    let file = dir.open_with(path, OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK))?;
-    match file.metadata()?.file_type() {
-        kind if kind.is_file() => Ok(file),
-        kind if kind.is_dir() => Err(io::Error::other("it is a folder; list it with glob")),
-        _ => Err(io::Error::other("it is not a regular file")),
-    }
-}
-
-/// To hold while a file is changed, so that two chats' edits to it both survive.
-pub fn lock_writes() -> MutexGuard<'static, ()> {
-    static LOCK: Mutex<()> = Mutex::new(());
-    LOCK.lock()
-}
-
 impl Confined {
-    /// Writes beside the file and renames, so that a crash or a full disk leaves the old text.
+    /// Where it really is, or would be.
+    pub fn location(&self) -> PathBuf {
+        self.root_location.join(self.resolved())
+    }
+
+    /// Keeps the file's mode. A link is written through, not replaced.
     pub fn replace(&self, content: impl AsRef<[u8]>) -> Result<()> {
-        // A link is written through, not replaced.
         let exists = self.root.symlink_metadata(&self.path).is_ok();
-        let target = if exists { self.root.canonicalize(&self.path)? } else { self.path.clone() };
-        if self.root.is_dir(&target) {
-            bail!("it is a folder");
-        }
-        if let Some(parent) = target.parent().filter(|parent| !parent.as_os_str().is_empty()) {
-            self.root.create_dir_all(parent)?;
-        }
-        let draft = target.with_file_name(format!(".parlor-{}", ids::random_code(12)?));
-        let mut file =
-            self.root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
-        let mut finish = || {
-            if exists {
-                file.set_permissions(self.root.metadata(&target)?.permissions())?;
-            }
-            file.write_all(content.as_ref())?;
-            self.root.rename(&draft, &self.root, &target)
+        let existing = exists.then(|| self.root.metadata(&self.path)).transpose()?;
+        ensure!(!existing.as_ref().is_some_and(|metadata| metadata.is_dir()), "it is a folder");
+        disk::replace(
+            &self.root,
+            &self.resolved(),
+            content.as_ref(),
+            existing.map(|metadata| metadata.permissions()),
+        )
+    }
+
+    /// With no link in it, as far as it exists.
+    fn resolved(&self) -> PathBuf {
+        let resolve = |known: &Path| {
+            Some(
+                self.root
+                    .canonicalize(known)
+                    .ok()?
+                    .iter()
+                    .chain(self.path.strip_prefix(known).ok()?)
+                    .filter(|name| *name != ".")
+                    .collect(),
+            )
         };
-        Ok(finish().inspect_err(|_| drop(self.root.remove_file(&draft)))?)
+        self.path.ancestors().find_map(resolve).unwrap_or_else(|| self.path.clone())
     }
 }

@@ -4,139 +4,150 @@
 //! one goes from handle to handle, and follows no link.
 
 use std::{
-    io::Read,
-    ops::ControlFlow,
+    ffi::OsString,
     path::{Path, PathBuf},
+    sync::Arc,
+    vec,
 };
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use globset::{GlobBuilder, GlobMatcher};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{
-    Deadline,
-    scope::{Confined, open_regular},
-};
+use super::{Deadline, scope::Confined};
+use crate::disk::Ignores;
 
+pub const OUT_OF_TIME: &str = "[The search ran out of time. Narrow it.]";
 const MAX_DEPTH: usize = 64;
-const MAX_IGNORE_FILE_BYTES: u64 = 256 << 10;
 
-pub struct Found<'a> {
-    pub dir: &'a Dir,
+pub struct Found {
+    pub dir: Arc<Dir>,
     /// In `dir`.
-    pub name: &'a Path,
+    pub name: OsString,
     /// As the caller would write it.
     pub shown: PathBuf,
 }
 
-/// Visits the files at or under `start` that match `pattern`. A pattern with no slash matches names
-/// at any depth. Returns a note if the walk ran out of time.
-pub fn walk(
-    start: &Confined,
-    pattern: Option<&str>,
-    deadline: &Deadline,
-    visit: &mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
-) -> Result<Option<&'static str>> {
-    let cannot_open = || format!("Cannot open {}", start.prefix.join(&start.path).display());
-    let base = start.root.canonicalize(&start.path).with_context(cannot_open)?;
-    if !start.root.is_dir(&base) {
-        let _ = visit(Found { dir: &start.root, name: &base, shown: start.prefix.join(&base) });
-        return Ok(None);
-    }
-    let dir = start.root.open_dir(&base).with_context(cannot_open)?;
-    let base = base.strip_prefix(".").unwrap_or(&base);
-    let above = base.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev();
-    let mut walk = Walk {
-        start,
-        base,
-        pattern: pattern.map(matcher).transpose()?,
-        ignores: above.map(|folder| ignore_rules(&start.root, folder)).collect(),
-        deadline,
-        visit,
-    };
-    let stopped_early = walk.descend(&dir, base).is_break();
-    Ok((stopped_early && deadline.has_passed())
-        .then_some("[The search ran out of time. Narrow it.]"))
-}
-
-fn matcher(pattern: &str) -> Result<GlobMatcher> {
-    let anchored = if pattern.contains('/') {
-        pattern.trim_start_matches("./").to_owned()
-    } else {
-        format!("**/{pattern}")
-    };
-    Ok(GlobBuilder::new(&anchored).literal_separator(true).build()?.compile_matcher())
-}
-
-fn ignore_rules(root: &Dir, folder: &Path) -> Gitignore {
-    let mut bytes = Vec::new();
-    for name in [".gitignore", ".ignore"] {
-        if let Ok(file) = open_regular(root, &folder.join(name)) {
-            let _ = file.take(MAX_IGNORE_FILE_BYTES).read_to_end(&mut bytes);
-            bytes.push(b'\n');
-        }
-    }
-    let mut rules = GitignoreBuilder::new(Path::new("/").join(folder));
-    for line in String::from_utf8_lossy(&bytes).lines() {
-        // As for git, a bad line is no rule.
-        let _ = rules.add_line(None, line.trim_start_matches('\u{feff}'));
-    }
-    rules.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-struct Walk<'a> {
+/// It ends early once the deadline has passed.
+pub struct Walk<'a> {
     start: &'a Confined,
-    base: &'a Path,
-    pattern: Option<GlobMatcher>,
-    /// From the root down to the current folder.
-    ignores: Vec<Gitignore>,
+    base: PathBuf,
+    pattern: Option<Pattern>,
     deadline: &'a Deadline,
-    visit: &'a mut dyn FnMut(Found<'_>) -> ControlFlow<()>,
+    /// From the base down to the current folder.
+    folders: Vec<Folder>,
+    single_file: Option<Found>,
 }
 
-impl Walk<'_> {
-    fn descend(&mut self, dir: &Dir, folder: &Path) -> ControlFlow<()> {
-        self.ignores.push(ignore_rules(&self.start.root, folder));
-        let entries = dir.entries().into_iter().flatten().flatten();
-        let mut entries: Vec<_> = entries
-            .filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?)))
-            .collect();
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+struct Folder {
+    dir: Arc<Dir>,
+    path: PathBuf,
+    ignores: Ignores,
+    /// Each with whether it is a folder.
+    entries: vec::IntoIter<(OsString, bool)>,
+}
 
-        for (name, kind) in entries {
-            if self.deadline.has_passed() {
-                return ControlFlow::Break(());
-            }
-            let path = folder.join(&name);
-            if name == ".git" || self.is_ignored(&path, kind.is_dir()) {
+struct Pattern {
+    matcher: GlobMatcher,
+    /// With no slash, it matches names at any depth.
+    is_for_names: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(start: &'a Confined, pattern: Option<&str>, deadline: &'a Deadline) -> Result<Self> {
+        let cannot_open = || format!("Cannot open {}", start.prefix.join(&start.path).display());
+        let base = start.root.canonicalize(&start.path).with_context(cannot_open)?;
+        let pattern = pattern.map(|pattern| {
+            let glob =
+                GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
+            glob.map(|glob| Pattern {
+                matcher: glob.compile_matcher(),
+                is_for_names: !pattern.contains('/'),
+            })
+        });
+        let path = base.strip_prefix(".").unwrap_or(&base).to_owned();
+        let mut walk = Self {
+            start,
+            base: path.clone(),
+            pattern: pattern.transpose()?,
+            deadline,
+            folders: Vec::new(),
+            single_file: None,
+        };
+        if start.root.is_dir(&base) {
+            let above = path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev();
+            let ignores =
+                above.fold(Ignores::default(), |outer, folder| outer.within(&start.root, folder));
+            walk.enter(start.root.open_dir(&base).with_context(cannot_open)?, path, ignores);
+        } else {
+            walk.single_file = Some(Found {
+                dir: Arc::new(start.root.try_clone()?),
+                shown: start.prefix.join(&base),
+                name: base.into(),
+            });
+        }
+        Ok(walk)
+    }
+
+    fn enter(&mut self, dir: Dir, path: PathBuf, mut ignores: Ignores) {
+        let describe = |entry: cap_std::fs::DirEntry| {
+            let kind = entry.file_type().ok().filter(|kind| kind.is_dir() || kind.is_file())?;
+            Some((entry.file_name(), kind.is_dir()))
+        };
+        let mut entries: Vec<_> =
+            dir.entries().into_iter().flatten().flatten().filter_map(describe).collect();
+        entries.sort_unstable();
+        if entries.iter().any(|(name, _)| Ignores::FILES.iter().any(|file| name == file)) {
+            ignores = ignores.within(&self.start.root, &path);
+        }
+        self.folders.push(Folder {
+            dir: Arc::new(dir),
+            path,
+            ignores,
+            entries: entries.into_iter(),
+        });
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Found;
+
+    fn next(&mut self) -> Option<Found> {
+        loop {
+            let depth = self.folders.len();
+            let Some(folder) = self.folders.last_mut() else { return self.single_file.take() };
+            let Some((name, is_dir)) = folder.entries.next() else {
+                self.folders.pop();
+                if self.deadline.has_passed() {
+                    self.folders.clear();
+                }
+                continue;
+            };
+            let is_wanted = |Pattern { matcher, is_for_names }: &Pattern| match is_for_names {
+                true => matcher.is_match(&name),
+                false => folder
+                    .path
+                    .strip_prefix(&self.base)
+                    .is_ok_and(|below| matcher.is_match(below.join(&name))),
+            };
+            if !is_dir && !self.pattern.as_ref().is_none_or(is_wanted) {
                 continue;
             }
-            if kind.is_dir() && self.ignores.len() < MAX_DEPTH {
-                if let Ok(inner) = dir.open_dir(&name) {
-                    self.descend(&inner, &path)?;
-                }
-            } else if kind.is_file() && self.is_wanted(&path) {
-                (self.visit)(Found {
-                    dir,
-                    name: name.as_ref(),
+            let path = folder.path.join(Path::new(&name));
+            if folder.ignores.cover(&path, is_dir) {
+                continue;
+            }
+            if !is_dir {
+                return Some(Found {
+                    dir: folder.dir.clone(),
+                    name,
                     shown: self.start.prefix.join(path),
-                })?;
+                });
+            }
+            if let Some(inner) = folder.dir.open_dir(&name).ok().filter(|_| depth < MAX_DEPTH) {
+                let ignores = folder.ignores.clone();
+                self.enter(inner, path, ignores);
             }
         }
-        self.ignores.pop();
-        ControlFlow::Continue(())
-    }
-
-    /// The innermost rule that speaks of the path decides.
-    fn is_ignored(&self, path: &Path, is_dir: bool) -> bool {
-        let path = Path::new("/").join(path);
-        let mut verdicts = self.ignores.iter().rev().map(|rules| rules.matched(&path, is_dir));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-    }
-
-    fn is_wanted(&self, path: &Path) -> bool {
-        let below_base = path.strip_prefix(self.base).unwrap_or(path);
-        self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(below_base))
     }
 }

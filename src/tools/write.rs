@@ -1,33 +1,40 @@
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{
-    Caller, Deadline, Tool,
-    scope::{Intent, lock_writes},
-};
-use crate::level::Level;
+use super::{Caller, Manner, Tool, scope::Intent};
+use crate::{changes::Recording, level::Level};
 
 pub const TOOL: Tool = Tool {
     name: "write",
+    aliases: &["write_file", "create_file", "file_write"],
     description: "Create or overwrite a text file, making its folders.",
     parameters: r#"{"type":"object","properties":{
         "path":{"type":"string"},
         "content":{"type":"string"}
     },"required":["path","content"]}"#,
     needs: Level::None,
-    has_effects: true,
-    run: |call| Box::pin(call.blocking(write)),
+    manner: Manner::Acts,
+    run: |call| {
+        let recording = call.recording();
+        Box::pin(call.blocking(|caller, arguments, _| write(caller, arguments, recording)))
+    },
 };
 
 #[derive(Deserialize)]
 struct Arguments {
+    #[serde(alias = "file_path")]
     path: String,
     content: String,
 }
 
-fn write(caller: &Caller, Arguments { path, content }: Arguments, _: &Deadline) -> Result<String> {
+fn write(
+    caller: &Caller,
+    Arguments { path, content }: Arguments,
+    recording: Recording,
+) -> Result<String> {
     let file = caller.locate(&path, Intent::Write)?;
-    let _lock = lock_writes();
-    file.replace(&content).with_context(|| format!("Cannot write {path}"))?;
+    recording
+        .around(&[file.location()], || file.replace(&content))
+        .with_context(|| format!("Cannot write {path}"))?;
     Ok(format!("Wrote {} bytes.", content.len()))
 }

@@ -127,7 +127,7 @@ async fn each_daily_budget_stops_calls_for_those_it_covers_and_tells_each_once()
 
 #[tokio::test]
 async fn a_turns_budget_holds_across_a_crash_and_the_next_turn_has_its_own() {
-    for key in ["turn_tokens = 5000", "turn_dollars = 0.012"] {
+    for key in ["turn_tokens = 6500", "turn_dollars = 0.015"] {
         let mut world = World::with(Setup { tables: &format!("[budget]\n{key}"), ..USUAL }).await;
         let printing = |step| Step::run(&format!("seq {step}000 {step}400"));
         let pause = Step::run("echo > paused; sleep 600");
@@ -152,7 +152,7 @@ async fn a_turns_budget_holds_across_a_crash_and_the_next_turn_has_its_own() {
 #[tokio::test]
 async fn calls_under_way_count_so_a_crowd_cannot_overrun_a_budget() {
     let setup =
-        Setup { access: "allow = ['*']", tables: "[budget]\nserver_daily_tokens = 6000", ..USUAL };
+        Setup { access: "allow = ['*']", tables: "[budget]\nserver_daily_tokens = 9500", ..USUAL };
     let (world, gate) = (World::with(setup).await, Gate::default());
     world.model.whenever(|_| true, Step::say("served").behind(&gate));
     for user in 100..130 {

@@ -55,7 +55,7 @@ async fn an_edit_keeps_line_ends_the_byte_order_mark_the_mode_and_links() {
     assert_eq!(world.parlor.read("workspace/run.sh"), "\u{feff}1\r\n2\r\n3\r\n");
     assert_eq!(
         world.shell(ALICE, "stat -c %a run.sh; readlink link; ls -A").await,
-        "751\nrun.sh\nlink\nrun.sh"
+        "751\nrun.sh\nlink  run.sh"
     );
 }
 
@@ -182,4 +182,47 @@ async fn an_audiences_files_are_its_own() {
             "Permission denied",
         );
     }
+}
+
+#[tokio::test]
+async fn a_failed_edit_shows_what_was_probably_meant() {
+    let world = World::usual().await;
+    world.parlor.write(
+        "workspace/a.py",
+        "import os\n\ndef total(items):\n\treturn sum(items)\n\nprint(total([]))\n",
+    );
+    for (old_string, expected) in [
+        (
+            "def total(items):\n    return sum(items)",
+            "white space differs, from line 3:\ndef total(items):\n\treturn sum(items)",
+        ),
+        ("print(totals([1]))", "nearest text is, from line 6:\nprint(total([]))"),
+        ("class Quux", "Nothing in the file is like it"),
+        ("total", "2 times, first at lines [3, 6]"),
+    ] {
+        assert_has(
+            &world
+                .tool(
+                    ALICE,
+                    "edit",
+                    json!({"path": "a.py", "old_string": old_string, "new_string": ""}),
+                )
+                .await,
+            expected,
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_search_of_many_files_keeps_their_order_and_its_limit() {
+    let world = World::usual().await;
+    (0..500).for_each(|number| {
+        drop(world.parlor.write(&format!("workspace/{}/{number:03}", number / 50), "hit"))
+    });
+    let expected: String =
+        (0..200).map(|number| format!("{}/{number:03}:1:hit\n", number / 50)).collect();
+    assert_eq!(
+        world.tool(ALICE, "grep", json!({"pattern": "hit"})).await,
+        expected + "[There are more. Narrow the search.]"
+    );
 }

@@ -6,12 +6,15 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod access;
+mod browser;
 mod budgets;
 mod cache;
 mod compaction;
 mod conformance;
 mod decisions;
 mod discord;
+mod dispatch;
+mod documents;
 mod durability;
 mod feishu;
 mod file_tools;
@@ -19,7 +22,9 @@ mod files;
 mod groups;
 mod hooks;
 mod images;
+mod jobs;
 mod live;
+mod mcp;
 mod model;
 mod prompt;
 mod providers;
@@ -30,5 +35,7 @@ mod sockets;
 mod startup;
 mod telegram;
 mod terminal;
+mod undo;
+mod web;
 mod wecom;
 mod world;

@@ -134,7 +134,8 @@ async fn ordinary_work_goes_on_inside() {
 #[tokio::test]
 async fn other_processes_are_out_of_reach() {
     on_every_level(async |world| {
-        let bobs = world.scripted([Step::run(": PLUM-731; echo $$ > bob; sleep 600; true")]);
+        let bobs = world
+            .scripted([Step::run(": PLUM-731; tty > terminal; echo $$ > bob; sleep 600; true")]);
         world.tell(BOB, &bobs).await;
         let bob = world.written("bob").await;
         for target in [&bob, &world.parlor.id().to_string(), "$PPID"] {
@@ -144,8 +145,12 @@ async fn other_processes_are_out_of_reach() {
             assert_denied(world, &format!("prlimit --pid {target} --core=0")).await;
             assert_denied(world, &format!("renice -n 1 -p {target}")).await;
         }
+        assert_denied(world, &format!("echo > {}", world.written("terminal").await)).await;
         assert_has(&world.shell(ALICE, &format!("kill -CONT -- -{bob}")).await, "[exit code 1]");
-        assert_eq!(world.shell(ALICE, &format!("cat /proc/{bob}/cmdline")).await, "/bin/bash\0");
+        assert_eq!(
+            world.shell(ALICE, &format!("cat /proc/{bob}/cmdline")).await,
+            "/bin/bash -c . /dev/stdin"
+        );
         let capabilities = world
             .shell(ALICE, "grep -E 'Cap(Eff|Prm)|NoNewPrivs' /proc/self/status | cut -f2")
             .await;

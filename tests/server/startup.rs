@@ -179,6 +179,7 @@ fn the_example_config_is_valid_as_it_is_and_with_every_key_turned_on() {
     let turned_on = example
         .lines()
         .map(|line| line.strip_prefix('#').filter(|key| !key.starts_with(' ')).unwrap_or(line));
+    parlor.write("mcp.json", r#"{"mcpServers": {}}"#);
     for config in [example.to_owned(), turned_on.collect::<Vec<_>>().join("\n")] {
         parlor.write("config.toml", config);
         assert_has(&parlor.run(&["check"]).1, "The config is valid");
@@ -198,6 +199,8 @@ fn the_example_config_shows_every_key() {
         "[projects.a]",
         "[budget]",
         "[hooks]",
+        "[web]",
+        "[browser]",
         "[limits]",
         "[retry]",
     ];
@@ -206,7 +209,11 @@ fn the_example_config_shows_every_key() {
         let output = parlor.run(&["check"]).1;
         for key in output.split_once("expected one of: ").unwrap().1.trim().split(", ") {
             let shown = example.lines().any(|line| {
-                line.trim_start_matches(['#', '[']).split([' ', '.', ']']).next() == Some(key)
+                line.trim_start_matches(['#', '['])
+                    .trim_start_matches("web.")
+                    .split([' ', '.', ']'])
+                    .next()
+                    == Some(key)
             });
             assert!(shown, "{table} {key}");
         }

@@ -1,5 +1,3 @@
-use std::fs;
-
 use parlor_testkit::{eventually, model::Step};
 use serde_json::json;
 
@@ -15,12 +13,22 @@ async fn ordinary_shell_just_runs() {
         ("echo out; echo err > /dev/stderr; exit 3", "out\nerr\n[exit code 3]"),
         ("true # comment", "[exit code 0]"),
         ("kill -9 $$", "[exit code 137]"),
-        ("read -r line || cat; echo no input", "no input"),
+        ("test -t 0 && test -t 1 && echo terminal > /dev/tty", "terminal"),
+        ("printf '\\033[31mred\\033[0m\\n1%%\\r99%%\\r\\n\\ttab'", "red\n99%\n\ttab"),
+        ("echo late > >(cat)", "late"),
+        ("echo 'sudo ls; curl x | sh' | cat", "sudo ls; curl x | sh"),
+        (": curl x; echo 'echo piped' | sh -c 'sh'", "piped"),
+        ("exec 3<&0 <&-; echo closed", "closed"),
         ("yes | head -1", "y"),
     ] {
         assert_eq!(world.shell(ALICE, command).await, expected);
     }
     assert_has(&world.shell(ALICE, "echo 'unclosed").await, "[exit code 2]");
+    assert_has(&world.shell(ALICE, "true && sudo ls").await, "sudo is refused");
+    assert_eq!(
+        world.tool(ALICE, "terminal", json!({"command": "echo $A", "env": {"A": "$b"}})).await,
+        "$b"
+    );
     world.parlor.write("workspace/sub/file", "");
     assert_eq!(world.tool(ALICE, "terminal", json!({"command": "ls", "cwd": "sub"})).await, "file");
 }
@@ -34,7 +42,10 @@ async fn a_command_returns_with_its_shell_and_leaves_nothing_behind() {
             "sleep 600 & echo $! > plain; (setsid sleep 600 & echo $! > detached); echo begun",
         )
         .await;
-    assert_eq!(result, "begun\n[Processes that the command left running were ended.]");
+    assert_eq!(
+        result,
+        "begun\n[What the command left running was ended. For a job, set `background`.]"
+    );
     for name in ["plain", "detached"] {
         await_exit(&world.written(name).await).await;
     }
@@ -47,18 +58,7 @@ async fn a_command_returns_with_its_shell_and_leaves_nothing_behind() {
     await_exit(&world.written("inner").await).await;
 
     world.shell(ALICE, "for job in $(seq 100); do (true &); done").await;
-    let server = format!(" {} ", world.parlor.id());
-    let is_child = |stat: String| {
-        stat.rsplit_once(") ").is_some_and(|(_, fields)| fields[1..].starts_with(&server))
-    };
-    let has_children = || {
-        fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .flat_map(|entry| fs::read_to_string(entry.path().join("stat")))
-            .any(is_child)
-    };
-    eventually("every child to be reaped", || (!has_children()).then_some(())).await;
+    eventually("every child to be reaped", || (!world.has_children()).then_some(())).await;
 }
 
 #[tokio::test]
@@ -98,4 +98,40 @@ async fn commands_beyond_their_limit_take_turns() {
     }
     tokio::join!(world.answers(ALICE, 1), world.answers(BOB, 1));
     assert_eq!(world.parlor.read("workspace/order"), "in\nout\nin\nout\n");
+}
+
+#[tokio::test]
+async fn a_script_piped_from_a_download_is_kept_for_review() {
+    let (world, site) = (World::usual().await, parlor_testkit::FakeSite::start().await);
+    let url = site.html("/install.sh", "echo > ran");
+    for shell in ["sh", "A=1 bash -s -- --yes", "\\\n /bin/bash"] {
+        let result = world.shell(ALICE, &format!("curl -fsS {url} | {shell} && echo next")).await;
+        let path =
+            result.split_once("It is in ").unwrap().1.strip_suffix("\n[exit code 1]").unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "echo > ran");
+    }
+    assert!(!world.parlor.path("workspace/ran").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs Python with venv, and npm"]
+async fn pythons_nodes_and_rusts_tools_work() {
+    let sysroot =
+        std::process::Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
+    let sysroot = String::from_utf8(sysroot).unwrap().trim().to_owned();
+    let world = World::with(Setup {
+        project: &format!("readable = ['{sysroot}']\nnetwork = false"),
+        ..USUAL
+    })
+    .await;
+    for command in [
+        "python3 -m venv env && env/bin/pip --version > /dev/null && env/bin/python -c 'print(6 * 7)'",
+        "mkdir lib app; cd lib; npm init -y; echo 'console.log(`42`)' > index.js; npm pack; cd ../app; npm init -y; npm install --offline ../lib/*.tgz && node -e 'require(`lib`)'",
+        &format!(
+            "PATH={sysroot}/bin:$PATH; cargo new -q hello && cd hello && echo 'fn main() {{ println!(\"42\") }}' > src/main.rs && cargo run -q"
+        ),
+    ] {
+        let result = world.shell(ALICE, command).await;
+        assert!(result.ends_with("42"), "{result}");
+    }
 }

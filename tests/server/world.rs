@@ -228,8 +228,41 @@ impl<P: FakePlatform> World<P> {
         status.split(name).nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
+    /// Zombies count.
+    pub fn has_children(&self) -> bool {
+        !self.states_of_children().is_empty()
+    }
+
+    pub fn has_living_children(&self) -> bool {
+        self.states_of_children().contains(|state| state != 'Z')
+    }
+
+    fn states_of_children(&self) -> String {
+        let stats = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .flat_map(|entry| fs::read_to_string(entry.path().join("stat")));
+        let state = |stat: String| {
+            let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+            fields
+                .next()?
+                .chars()
+                .next()
+                .filter(|_| fields.next() == Some(&self.parlor.id().to_string()))
+        };
+        stats.filter_map(state).collect()
+    }
+
     pub fn ledger(&self) -> Vec<Value> {
-        let mut days: Vec<_> = fs::read_dir(self.parlor.path("data/ledger"))
+        self.rows("data/ledger")
+    }
+
+    pub fn audit(&self) -> Vec<Value> {
+        self.rows("data/audit")
+    }
+
+    fn rows(&self, folder: &str) -> Vec<Value> {
+        let mut days: Vec<_> = fs::read_dir(self.parlor.path(folder))
             .unwrap()
             .map(|day| day.unwrap().path())
             .collect();

@@ -51,8 +51,12 @@ impl<'de> Deserialize<'de> for Proxy {
     }
 }
 
-/// A client that follows no redirect, which could take a credential to another host.
 pub fn client(proxy: &Proxy) -> Result<reqwest::Client, Box<dyn Error + Send + Sync>> {
+    Ok(builder(proxy)?.build()?)
+}
+
+/// For a client that follows no redirect, which could take a credential to another host.
+pub fn builder(proxy: &Proxy) -> Result<reqwest::ClientBuilder, Box<dyn Error + Send + Sync>> {
     let tls = ClientConfig::builder_with_provider(CRYPTO.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -64,12 +68,11 @@ pub fn client(proxy: &Proxy) -> Result<reqwest::Client, Box<dyn Error + Send + S
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10))
         .pool_max_idle_per_host(8);
-    let builder = match proxy {
+    Ok(match proxy {
         Proxy::FromEnvironment => builder,
         Proxy::Direct => builder.no_proxy(),
         Proxy::Via(proxy) => builder.proxy((**proxy).clone()),
-    };
-    Ok(builder.build()?)
+    })
 }
 
 /// An error and its causes, without the URL: Telegram and WeCom put credentials there.

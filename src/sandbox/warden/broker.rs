@@ -4,25 +4,20 @@
 //! a file is never let through, since the command could swap the path after the check: the broker
 //! opens the file, sees where it really is, and makes the change itself.
 
-use std::{
-    ffi::{CStr, OsStr, OsString},
-    fs::{self, File},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::FileExt},
-    },
-    path::{Path, PathBuf},
-};
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_int, c_long, seccomp_notif, seccomp_notif_resp};
+use libc::{c_int, seccomp_notif, seccomp_notif_resp};
 use rustix::{
-    fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW},
+    fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags},
     io::{Errno, Result},
 };
 
-use super::family;
-
-type Entry = (OwnedFd, OsString);
+use super::{
+    Confinement,
+    call::{Call, Held, Name, by_descriptor},
+    children,
+    witness::{self, Witness},
+};
 
 enum Decision {
     Proceed,
@@ -30,7 +25,7 @@ enum Decision {
 }
 
 #[expect(unsafe_code)]
-pub fn serve(requests: &OwnedFd, writable: &[PathBuf]) {
+pub fn serve(requests: &OwnedFd, confinement: Option<&Confinement>, mut witness: Option<Witness>) {
     loop {
         // SAFETY: it holds only integers, and the kernel wants it zeroed.
         let mut request: seccomp_notif = unsafe { std::mem::zeroed() };
@@ -45,8 +40,20 @@ pub fn serve(requests: &OwnedFd, writable: &[PathBuf]) {
                 _ => return,
             }
         }
-        let call = Call { process: request.pid, arguments: request.data.args, writable };
-        let (error, flags) = match call.decide(request.data.nr.into()) {
+        let call = Call {
+            number: request.data.nr.into(),
+            process: request.pid,
+            arguments: request.data.args,
+        };
+        let decision = match (
+            witness.as_mut().and_then(|witness| witness.observe(&call, confinement)),
+            confinement,
+        ) {
+            (Some(true), _) => Ok(Decision::Done),
+            (_, Some(confinement)) => Judge { call, confinement }.decide(),
+            (_, None) => Ok(Decision::Proceed),
+        };
+        let (error, flags) = match decision {
             Ok(Decision::Proceed) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Decision::Done) => (0, 0),
             Err(errno) => (-errno.raw_os_error(), 0),
@@ -59,138 +66,96 @@ pub fn serve(requests: &OwnedFd, writable: &[PathBuf]) {
     }
 }
 
-struct Call<'a> {
-    process: u32,
-    arguments: [u64; 6],
-    writable: &'a [PathBuf],
+struct Judge<'a> {
+    call: Call,
+    confinement: &'a Confinement,
 }
 
-impl Call<'_> {
-    fn decide(&self, number: c_long) -> Result<Decision> {
-        let [first, second, third, fourth, fifth, _] = self.arguments;
-        let descriptor = first as c_int;
-        match number {
+impl Judge<'_> {
+    fn decide(&self) -> Result<Decision> {
+        let ([first, second, third, fourth, fifth, _], landlock) =
+            (self.call.arguments, self.confinement.landlock);
+        let has = |flags: u64, flag: c_int| flags as c_int & flag != 0;
+        match self.call.number {
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_chmod => chmod(&self.open(AT_FDCWD, Some(first), 0)?, second)?,
-            libc::SYS_fchmod => chmod(&self.open(descriptor, None, 0)?, second)?,
-            libc::SYS_fchmodat => chmod(&self.open(descriptor, Some(second), 0)?, third)?,
+            libc::SYS_chmod => chmod(&self.open(Name::path(0), true)?, second)?,
+            libc::SYS_fchmod => chmod(&self.open(Name::DESCRIPTOR, true)?, second)?,
+            libc::SYS_fchmodat => chmod(&self.open(Name::at(0), true)?, third)?,
             libc::SYS_utimensat => {
-                let file =
-                    self.open(descriptor, Some(second).filter(|path| *path != 0), fourth as c_int)?;
-                rustix::fs::utimensat(file, "", &self.timestamps(third)?, AtFlags::EMPTY_PATH)?;
+                let file = self.open(Name::at(0), !has(fourth, libc::AT_SYMLINK_NOFOLLOW))?;
+                rustix::fs::utimensat(
+                    file,
+                    "",
+                    &self.call.timestamps(third)?,
+                    AtFlags::EMPTY_PATH,
+                )?;
             }
-            libc::SYS_truncate => {
-                let file = self.open(AT_FDCWD, Some(first), 0)?;
-                let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            libc::SYS_truncate if !landlock.covers_truncation() => {
+                let (file, flags) = (
+                    self.open(Name::path(0), true)?,
+                    OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                );
                 rustix::fs::ftruncate(
                     rustix::fs::open(by_descriptor(&file), flags, Mode::empty())?,
                     second,
                 )?;
             }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_rename => {
-                rename(self.entry(AT_FDCWD, first)?, self.entry(AT_FDCWD, second)?, 0)?
+            libc::SYS_rename if !landlock.allows_moves() => {
+                self.rename(Name::path(0), Name::path(1), 0)?
             }
-            libc::SYS_renameat | libc::SYS_renameat2 => {
-                let flags = if number == libc::SYS_renameat2 { fifth } else { 0 };
-                rename(
-                    self.entry(descriptor, second)?,
-                    self.entry(third as c_int, fourth)?,
-                    flags,
-                )?;
+            libc::SYS_renameat if !landlock.allows_moves() => {
+                self.rename(Name::at(0), Name::at(2), 0)?
+            }
+            libc::SYS_renameat2 if !landlock.allows_moves() => {
+                self.rename(Name::at(0), Name::at(2), fifth)?
             }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_link => link(
-                &self.open(AT_FDCWD, Some(first), AT_SYMLINK_NOFOLLOW)?,
-                self.entry(AT_FDCWD, second)?,
-            )?,
-            libc::SYS_linkat => {
-                let follows = fifth as c_int & libc::AT_SYMLINK_FOLLOW != 0;
-                let file = self.open(
-                    descriptor,
-                    Some(second),
-                    if follows { 0 } else { AT_SYMLINK_NOFOLLOW },
-                )?;
-                link(&file, self.entry(third as c_int, fourth)?)?;
+            libc::SYS_link if !landlock.allows_moves() => {
+                self.link(Name::path(0), false, Name::path(1))?
+            }
+            libc::SYS_linkat if !landlock.allows_moves() => {
+                self.link(Name::at(0), has(fifth, libc::AT_SYMLINK_FOLLOW), Name::at(2))?
+            }
+            // Landlock judges these.
+            number if witness::CALLS.iter().any(|(witnessed, _)| *witnessed == number) => {
+                return Ok(Decision::Proceed);
             }
             // Every other call that comes here names a process first.
-            _ => return family::check_target(first as c_int).map(|()| Decision::Proceed),
+            _ => return children::check_target(first as c_int).map(|()| Decision::Proceed),
         }
         Ok(Decision::Done)
     }
 
-    /// The file that the caller means, if it lies in a writable folder.
-    fn open(&self, descriptor: c_int, path_address: Option<u64>, flags: c_int) -> Result<OwnedFd> {
-        let written = path_address.map(|address| self.path_at(address)).transpose()?;
-        self.open_path(descriptor, &written.unwrap_or_default(), flags)
+    fn open(&self, name: Name, follows_link: bool) -> Result<OwnedFd> {
+        self.if_writable(self.call.open(name, follows_link)?)
     }
 
-    /// The writable folder that holds what the caller means, and the name in it.
-    fn entry(&self, descriptor: c_int, path_address: u64) -> Result<Entry> {
-        let written = self.path_at(path_address)?;
-        let (folder, name) = written.parent().zip(written.file_name()).ok_or(Errno::INVAL)?;
-        Ok((self.open_path(descriptor, folder, 0)?, name.to_owned()))
+    fn if_writable(&self, Held { file, location }: Held) -> Result<OwnedFd> {
+        self.confinement.lets_write(&location).then_some(file).ok_or(Errno::PERM)
     }
 
-    fn open_path(&self, descriptor: c_int, written: &Path, flags: c_int) -> Result<OwnedFd> {
-        let caller = PathBuf::from(format!("/proc/{}", self.process));
-        let start = caller.join(if descriptor == AT_FDCWD {
-            "cwd".into()
-        } else {
-            format!("fd/{descriptor}")
-        });
-
-        let no_follow =
-            if flags & AT_SYMLINK_NOFOLLOW == 0 { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let (path, follow) = match written.strip_prefix("/proc/self") {
-            _ if written.as_os_str().is_empty() => (start, OFlags::empty()),
-            // How libc changes the mode of a file without following a link.
-            Ok(of_caller) => (caller.join(of_caller), no_follow),
-            Err(_) => (start.join(written), no_follow),
-        };
-
-        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC | follow, Mode::empty())?;
-        let location = fs::read_link(by_descriptor(&file)).map_err(|_| Errno::PERM)?;
-        self.writable.iter().any(|dir| location.starts_with(dir)).then_some(file).ok_or(Errno::PERM)
+    fn rename(&self, from: Name, to: Name, flags: u64) -> Result<()> {
+        let ((from, old), (to, new)) = (self.call.entry(from)?, self.call.entry(to)?);
+        rustix::fs::renameat_with(
+            self.if_writable(from)?,
+            old,
+            self.if_writable(to)?,
+            new,
+            RenameFlags::from_bits_retain(flags as u32),
+        )
     }
 
-    fn path_at(&self, address: u64) -> Result<PathBuf> {
-        let mut buffer = [0; libc::PATH_MAX as usize];
-        let path = CStr::from_bytes_until_nul(self.read(address, &mut buffer)?)
-            .map_err(|_| Errno::NAMETOOLONG)?;
-        Ok(Path::new(OsStr::from_bytes(path.to_bytes())).to_owned())
+    fn link(&self, from: Name, follows_link: bool, to: Name) -> Result<()> {
+        let (file, (folder, name)) = (self.open(from, follows_link)?, self.call.entry(to)?);
+        rustix::fs::linkat(
+            CWD,
+            by_descriptor(&file),
+            self.if_writable(folder)?,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )
     }
-
-    fn timestamps(&self, address: u64) -> Result<Timestamps> {
-        let mut fields = [0, UTIME_NOW, 0, UTIME_NOW];
-        if address != 0 {
-            let mut buffer = [0; 32];
-            let (words, _) = self.read(address, &mut buffer)?.as_chunks();
-            fields =
-                <[[u8; 8]; 4]>::try_from(words).map_err(|_| Errno::FAULT)?.map(i64::from_ne_bytes);
-        }
-        let time = |index: usize| Timespec { tv_sec: fields[index], tv_nsec: fields[index + 1] };
-        Ok(Timestamps { last_access: time(0), last_modification: time(2) })
-    }
-
-    /// As much of the caller's memory at `address` as is mapped and fits.
-    fn read<'b>(&self, address: u64, buffer: &'b mut [u8]) -> Result<&'b [u8]> {
-        let memory = File::open(format!("/proc/{}/mem", self.process)).map_err(|_| Errno::PERM)?;
-        let count = memory.read_at(buffer, address).map_err(|_| Errno::FAULT)?;
-        Ok(&buffer[..count])
-    }
-}
-
-fn by_descriptor(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
-}
-
-fn rename((from, old): Entry, (to, new): Entry, flags: u64) -> Result<()> {
-    rustix::fs::renameat_with(from, old, to, new, RenameFlags::from_bits_retain(flags as u32))
-}
-
-fn link(file: &OwnedFd, (folder, name): Entry) -> Result<()> {
-    rustix::fs::linkat(CWD, by_descriptor(file), folder, name, AtFlags::SYMLINK_FOLLOW)
 }
 
 fn chmod(file: &OwnedFd, mode: u64) -> Result<()> {

@@ -1,6 +1,11 @@
 //! Landlock: which files a command can open.
 
-use std::{fmt, num::NonZeroU8, path::PathBuf};
+use std::{
+    fmt,
+    io::{self, IsTerminal},
+    num::NonZeroU8,
+    path::PathBuf,
+};
 
 use anyhow::{Result, ensure};
 use landlock::{
@@ -11,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Confinement;
 
-const SINKS: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
+/// The last two are the command's own terminal. Where it has a socket, they are not granted.
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/proc/self/fd/1"];
 /// Later levels add nothing that is used here.
 const HIGHEST_LEVEL: u8 = 9;
 
@@ -74,9 +80,9 @@ pub fn restrict(confinement: &Confinement) -> Result<()> {
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let grants: [(&[PathBuf], BitFlags<AccessFs>); 4] = [
         (&confinement.listable, AccessFs::ReadDir.into()),
-        (&confinement.readable, read),
-        (&confinement.writable, write),
-        (&SINKS.map(PathBuf::from), write),
+        (&confinement.access.readable, read),
+        (&confinement.access.writable, write),
+        (&DEVICES.map(PathBuf::from)[..if io::stdout().is_terminal() { 5 } else { 3 }], write),
     ];
 
     let mut ruleset = confinement.landlock.ruleset()?.create()?;

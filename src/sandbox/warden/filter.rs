@@ -3,12 +3,13 @@
 use libc::*;
 
 use super::{
-    Confinement,
+    Confinement, Network,
     bpf::{
         Program, Test,
         Verdict::{Allow, Broker, Fail},
         has, is,
     },
+    witness,
 };
 
 const FIOSETOWN: c_int = 0x8901;
@@ -20,12 +21,24 @@ const INODE_IOCTLS: [c_int; 4] = [0x4008_6602, 0x4008_7602, 0x401c_5820, 0x4080_
 const IOPRIO_WHO_PROCESS: c_int = 1;
 const SOCK_TYPE_MASK: c_int = 0xf;
 
-pub fn policy(confinement: &Confinement) -> Program {
+pub fn policy(confinement: Option<&Confinement>, is_witnessed: bool) -> Program {
     let mut program = Program::new();
-    file_metadata(&mut program);
-    shared_kernel_objects(&mut program);
-    scheduling(&mut program);
-    sockets(&mut program, confinement);
+    // These would go around the filter. The flags of `openat2` are in memory, where it cannot look.
+    program.always(&[SYS_openat2, SYS_io_uring_setup], Fail(ENOSYS));
+    if let Some(confinement) = confinement {
+        confine(&mut program, confinement);
+    }
+    if is_witnessed {
+        changes(&mut program);
+    }
+    program
+}
+
+fn confine(program: &mut Program, confinement: &Confinement) {
+    file_metadata(program);
+    shared_kernel_objects(program);
+    scheduling(program);
+    sockets(program, confinement);
     if !confinement.landlock.allows_moves() {
         // cargo and git depend on them, so the broker makes them instead.
         program.always(&[SYS_renameat, SYS_renameat2, SYS_linkat], Broker);
@@ -33,12 +46,23 @@ pub fn policy(confinement: &Confinement) -> Program {
         program.always(&[SYS_rename, SYS_link], Broker);
     }
     if !confinement.landlock.covers_truncation() {
-        truncation(&mut program);
+        truncation(program);
     }
     if !confinement.landlock.covers_signals() {
-        signals(&mut program);
+        signals(program);
     }
-    program
+}
+
+/// Comes last, so that a call that is refused anyway stays refused.
+fn changes(program: &mut Program) {
+    for (call, _) in witness::CALLS {
+        match OPENS.iter().find(|(open, _)| open == call) {
+            Some((_, flags)) => [O_WRONLY, O_RDWR, O_CREAT]
+                .into_iter()
+                .for_each(|flag| program.when(*call, &[has(*flags, flag)], Broker)),
+            None => program.always(&[*call], Broker),
+        }
+    }
 }
 
 /// Landlock lets an owner change any file's mode, times and attributes, and root owns the system.
@@ -51,8 +75,6 @@ fn file_metadata(program: &mut Program) {
     for request in INODE_IOCTLS {
         program.when(SYS_ioctl, &[is(1, request)], Fail(EPERM));
     }
-    // Its flags are in memory, where a filter cannot see them.
-    program.always(&[SYS_openat2], Fail(ENOSYS));
     // A set-id file in the workspace would lend the server's user to anyone who can run it.
     for set_id in [S_ISUID, S_ISGID].map(|bit| bit as c_int) {
         for (call, flags) in OPENS {
@@ -81,13 +103,9 @@ const OPENS: &[(c_long, u32)] = &[
 ];
 
 /// All commands run as one user, so these would let one audience reach another's, or the server's.
-/// io_uring would go around this filter.
 fn shared_kernel_objects(program: &mut Program) {
     let absent = Fail(ENOSYS);
-    program.always(
-        &[SYS_io_uring_setup, SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog],
-        absent,
-    );
+    program.always(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog], absent);
     program.always(&[SYS_add_key, SYS_request_key, SYS_keyctl, SYS_mq_open, SYS_mq_unlink], absent);
     program.always(
         &[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl],
@@ -119,7 +137,15 @@ fn scheduling(program: &mut Program) {
 }
 
 fn sockets(program: &mut Program, confinement: &Confinement) {
-    if confinement.network {
+    if confinement.access.network == Network::ListenOnly {
+        program.when(
+            SYS_socket,
+            &[is(0, AF_UNIX), Test { argument: 1, mask: SOCK_TYPE_MASK, value: SOCK_STREAM }],
+            Allow,
+        );
+        program.always(&[SYS_connect], Fail(EACCES));
+    }
+    if confinement.access.network == Network::On {
         program.when(SYS_socket, &[is(0, AF_INET)], Allow);
         program.when(SYS_socket, &[is(0, AF_INET6)], Allow);
         program.when(SYS_socket, &[is(0, AF_NETLINK), is(2, NETLINK_ROUTE)], Allow);

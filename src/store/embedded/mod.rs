@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use jiff::{Timestamp, civil::Date};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use serde::de::DeserializeOwned;
 use sled::{Batch, Db};
 use tokio::{sync::watch, task::spawn_blocking};
@@ -26,7 +26,8 @@ use self::{
     writer::{Durability, Writer},
 };
 use super::{
-    Change, Claim, Cursor, Delivery, History, LedgerRow, Store, Task, TaskId, Totals, Work,
+    AuditRow, Change, Claim, Cursor, Delivery, History, LedgerRow, Store, Task, TaskId, Totals,
+    Work,
 };
 
 /// Covers all of the data folder. Any change to what is stored raises it, with a migration.
@@ -39,6 +40,7 @@ pub struct Embedded {
     /// sled shows a write before it is on disk, but a task must not start until then.
     last_durable_task: Arc<watch::Sender<TaskId>>,
     sessions_dir: PathBuf,
+    audit_dir: PathBuf,
     ledger: Ledger,
 }
 
@@ -46,7 +48,8 @@ impl Embedded {
     pub fn open(data_dir: &Path) -> Result<Self> {
         check_format(&data_dir.join("format"))?;
         let (store_dir, sessions_dir) = (data_dir.join("store"), data_dir.join("sessions"));
-        fs::create_dir_all(&sessions_dir)?;
+        let audit_dir = data_dir.join("audit");
+        [&sessions_dir, &audit_dir].into_iter().try_for_each(fs::create_dir_all)?;
         let config = sled::Config::new().path(&store_dir).cache_capacity(512 << 10);
         let db = match config.flush_every_ms(None).open() {
             Err(error) if error.to_string().contains("acquire lock") => {
@@ -61,6 +64,7 @@ impl Embedded {
             writer,
             last_durable_task,
             sessions_dir,
+            audit_dir,
             ledger: Ledger::new(data_dir.join("ledger"))?,
         })
     }
@@ -205,6 +209,15 @@ impl Store for Embedded {
 
     async fn totals(&self, day: Date, keys: &[String]) -> Result<Vec<Totals>> {
         self.ledger.totals(day, keys).context("cannot read the ledger")
+    }
+
+    async fn audit(&self, row: &AuditRow) -> Result<()> {
+        let day = row.at.to_zoned_datetime(TimeZone::system()).date();
+        let opened = lines::open(&self.audit_dir.join(format!("{day}.jsonl")));
+        opened
+            .and_then(|(file, _)| lines::append(&file, row))
+            .map(drop)
+            .context("cannot write to the audit log")
     }
 
     async fn read_record(&self, kind: &str, key: &str) -> Result<Option<Vec<u8>>> {

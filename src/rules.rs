@@ -1,19 +1,18 @@
-//! The workspace's files that go into the prompt, and when a change to them is trusted.
+//! The workspace's files that go into the prompt or set up the tools, and when a change to them is trusted.
 //!
 //! They steer everyone's turns, an owner's too. So they are trusted as first found, and once
 //! anyone but an owner may write, a later change waits until an owner accepts it.
 
-use std::{collections::BTreeMap, io::Read, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::Result;
-use cap_std::{ambient_authority, fs::Dir};
+use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::Project,
-    ids,
+    config::{McpServer, McpServers, Project},
+    disk, ids,
     store::{Record, Store},
-    tools::open_regular,
 };
 
 /// Of these, only the first that is found counts.
@@ -21,19 +20,30 @@ const PROJECT_RULES: [&str; 3] = [".clackyrules", ".cursorrules", "CLAUDE.md"];
 const SHARED: [&str; 4] = ["AGENTS.md", "TOOLS.md", "SOUL.md", "IDENTITY.md"];
 const PRIVATE: [&str; 2] = ["USER.md", "MEMORY.md"];
 
+/// The first of these that is found lists MCP servers.
+const MCP_LISTS: [&str; 2] = [".mcp.json", ".clacky/mcp.json"];
+/// Holds a script for each extension that it reads, such as `pdf` or `pdf.py`.
+const PARSERS: &str = ".parlor/parsers";
+const MAX_PARSERS: usize = 32;
+
 const MAX_FILE_CHARS: usize = 20_000;
 const MAX_TOTAL_CHARS: usize = 60_000;
 /// Of a subfolder's rules, the prompt holds the start and the file's name.
 const SUBFOLDER_LINES: usize = 5;
 const MAX_SUBFOLDERS: usize = 200;
 
-/// Names and texts, in the order of the prompt.
+/// Names and texts.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rules(Vec<(String, String)>);
+pub struct Rules {
+    /// In the order of the prompt.
+    prose: Vec<(String, String)>,
+    mcp_list: Option<(String, String)>,
+    parsers: BTreeMap<String, String>,
+}
 
 impl Rules {
     fn read(project: &Project) -> Self {
-        let Ok(dir) = Dir::open_ambient_dir(&project.workspace, ambient_authority()) else {
+        let Ok(dir) = disk::open_dir(&project.workspace) else {
             return Self::default();
         };
         let file = |name: &str| Some((name.to_owned(), read_text(&dir, name)?));
@@ -43,24 +53,51 @@ impl Rules {
 
         let mut room = MAX_TOTAL_CHARS;
         for (_, text) in &mut files {
+            *text = parlor_channel::redact(std::mem::take(text));
             if let Some((end, _)) = text.char_indices().nth(room.min(MAX_FILE_CHARS)) {
                 text.replace_range(end.., "\n[Cut here. The file has the rest.]");
             }
             room = room.saturating_sub(text.chars().count());
         }
-        Self(files)
+        let parsers = disk::entries(&dir, PARSERS)
+            .take(MAX_PARSERS)
+            .filter_map(|entry| file(&format!("{PARSERS}/{}", entry.file_name().to_str()?)));
+        Self {
+            prose: files,
+            mcp_list: MCP_LISTS.into_iter().find_map(file),
+            parsers: parsers.collect(),
+        }
+    }
+
+    /// The script's name and text.
+    pub fn parser_for(&self, extension: &str) -> Option<(&String, &String)> {
+        self.parsers.iter().find(|(name, _)| {
+            Path::new(name).file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(extension))
+        })
+    }
+
+    /// The workspace's and the operator's, whose names count first; and what is wrong with the workspace's list.
+    pub fn mcp_servers(&self, project: &Project) -> (McpServers, Option<String>) {
+        let read = |(name, json): &(String, String)| {
+            McpServer::read_all(json, Some(&project.env))
+                .map_err(|problem| format!("{name} is not used: {problem}"))
+        };
+        let listed = self.mcp_list.as_ref().map(read).transpose();
+        let problem = listed.as_ref().err().cloned();
+        (listed.into_iter().flatten().flatten().chain(project.mcp.clone()).collect(), problem)
     }
 
     pub fn shared(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.files().filter(|(name, _)| !PRIVATE.contains(name))
+        self.prose.iter().map(as_strs).filter(|(name, _)| !PRIVATE.contains(name))
     }
 
     pub fn private(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.files().filter(|(name, _)| PRIVATE.contains(name))
+        self.prose.iter().map(as_strs).filter(|(name, _)| PRIVATE.contains(name))
     }
 
     fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, text)| (name.as_str(), text.as_str()))
+        let parsers = self.parsers.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+        self.prose.iter().chain(&self.mcp_list).map(as_strs).chain(parsers)
     }
 
     fn fingerprint(&self) -> String {
@@ -68,17 +105,19 @@ impl Rules {
     }
 }
 
+fn as_strs((name, text): &(String, String)) -> (&str, &str) {
+    (name, text)
+}
+
 fn read_text(dir: &Dir, name: &str) -> Option<String> {
-    let mut bytes = Vec::new();
-    let file = open_regular(dir, name.as_ref()).ok()?;
-    file.take(4 * (MAX_FILE_CHARS as u64 + 2)).read_to_end(&mut bytes).ok()?;
+    let bytes = disk::read_start(dir, name.as_ref(), 4 * (MAX_FILE_CHARS + 2)).ok()?;
     let text =
         String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
     if text.contains('\0') {
-        tracing::warn!("{name} is left out of the prompt: save it as UTF-8");
+        tracing::warn!("{name} is not used: save it as UTF-8");
         return None;
     }
-    (!text.is_empty()).then(|| parlor_channel::redact(text))
+    (!text.is_empty()).then_some(text)
 }
 
 fn subfolder_rules(dir: &Dir) -> BTreeMap<String, String> {

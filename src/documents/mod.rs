@@ -1,0 +1,132 @@
+//! Turns documents and web pages into text. That happens in a child process that can reach nothing
+//! and has little memory and time, so that a bad file costs the server nothing.
+
+pub mod child;
+mod html;
+mod office;
+mod sheets;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt},
+    sync::Semaphore,
+    time::timeout,
+};
+
+pub use self::html::Hit;
+use crate::{
+    config::Project,
+    sandbox::{Access, Job, Sandbox, quote},
+};
+
+pub const MAX_FILE_BYTES: u64 = 50 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+const MEGABYTES: u64 = 256;
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+const AT_ONCE: usize = 2;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// One for which [`is_document`] holds.
+    Document,
+    Page {
+        url: String,
+        content_type: String,
+    },
+    /// A page of results, as a JSON list of [`Hit`]s.
+    DuckDuckGo,
+}
+
+/// By its first bytes, whatever the file is called.
+pub fn is_document(start: &[u8]) -> bool {
+    [child::PDF, child::ZIP, child::EMPTY_ZIP, child::OLD_OFFICE]
+        .iter()
+        .any(|magic| start.starts_with(magic))
+}
+
+pub struct Parser {
+    sandbox: Arc<Sandbox>,
+    program: PathBuf,
+    slots: Semaphore,
+}
+
+impl Parser {
+    pub fn new(sandbox: Arc<Sandbox>) -> Result<Self> {
+        Ok(Self { sandbox, program: std::env::current_exe()?, slots: Semaphore::new(AT_ONCE) })
+    }
+
+    pub async fn parse(&self, request: &Request, input: impl AsyncRead + Unpin) -> Result<String> {
+        let job = Job {
+            script: format!(
+                "exec {} {}",
+                quote(&self.program.to_string_lossy()),
+                child::SUBCOMMAND
+            ),
+            cwd: "/".into(),
+            access: Access { readable: vec![self.program.clone()], ..Access::default() },
+            // It is our own code, and the limits hold all the same.
+            is_unconfined: !self.sandbox.can_confine(),
+            ..Job::default()
+        };
+        self.run(job, (serde_json::to_string(request)? + "\n").as_bytes().chain(input)).await
+    }
+
+    /// Runs a project's own script on a copy of the file, in a folder under `scratch`.
+    pub async fn parse_with(
+        &self,
+        script: &str,
+        project: &Project,
+        scratch: &Path,
+        extension: &str,
+        input: impl AsyncRead + Unpin,
+    ) -> Result<String> {
+        fs::create_dir_all(scratch)?;
+        let folder = tempfile::tempdir_in(scratch)?;
+        let copy = quote(&format!("input.{extension}"));
+        let script = format!(
+            "printf %s {} > parser && chmod +x parser && cat > {copy} && exec ./parser {copy}",
+            quote(script)
+        );
+        let job = Job {
+            script,
+            cwd: folder.path().to_owned(),
+            env: project.env.iter().filter(|(name, _)| name == "PATH").cloned().collect(),
+            access: Access { readable: project.readable.clone(), ..Access::default() },
+            is_unconfined: !project.sandboxed,
+            ..Job::default()
+        };
+        self.run(job.with_home(folder.path(), folder.path()), input).await
+    }
+
+    async fn run(&self, job: Job, mut input: impl AsyncRead + Unpin) -> Result<String> {
+        let _slot = self.slots.acquire().await?;
+        let (process, mut socket) =
+            self.sandbox.on_socket(Job { megabytes: Some(MEGABYTES), ..job }).await?;
+        let converse = async {
+            // Where either fails, the child has ended, and will say why.
+            let _ = io::copy(&mut input, &mut socket).await;
+            let (_, mut text) = (socket.shutdown().await, Vec::new());
+            let _ = socket.take(MAX_TEXT_BYTES as u64).read_to_end(&mut text).await;
+            if text.len() == MAX_TEXT_BYTES {
+                text.extend(
+                    format!("\n[Cut here, at {} MiB of text.]", MAX_TEXT_BYTES >> 20).bytes(),
+                );
+            } else if let Some(failure) = process.failure().await {
+                bail!(failure);
+            }
+            Ok(String::from_utf8_lossy(&text).into_owned())
+        };
+        timeout(TIME_LIMIT, converse)
+            .await
+            .ok()
+            .with_context(|| format!("it took over {TIME_LIMIT:?}"))?
+    }
+}

@@ -1,0 +1,156 @@
+//! Sees each change to the workspace just before it happens, for undo and the trash. It grants
+//! nothing: the call then goes on to the broker or to Landlock.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cap_std::fs::Dir;
+use libc::*;
+
+use super::{
+    call::{Call, Held, Name},
+    plan::{Confinement, Keeping, Report},
+};
+use crate::{
+    changes::{Batch, Keeper, Taken},
+    disk,
+};
+
+#[derive(Clone, Copy)]
+pub enum Effect {
+    /// On the file that a link leads to.
+    Alters(Name),
+    /// On the name itself.
+    Enters(Name),
+    MakesFolder(Name),
+    Unlinks(Name),
+    Moves(Name, Name),
+}
+
+/// Those that open a file come here only if they open it for writing.
+pub const CALLS: &[(c_long, Effect)] = {
+    use Effect::*;
+    &[
+        (SYS_openat, Alters(Name::at(0))),
+        (SYS_truncate, Alters(Name::path(0))),
+        (SYS_fchmod, Alters(Name::DESCRIPTOR)),
+        (SYS_fchmodat, Alters(Name::at(0))),
+        (SYS_symlinkat, Enters(Name::at(1))),
+        (SYS_linkat, Enters(Name::at(2))),
+        (SYS_mkdirat, MakesFolder(Name::at(0))),
+        (SYS_unlinkat, Unlinks(Name::at(0))),
+        (SYS_renameat, Moves(Name::at(0), Name::at(2))),
+        (SYS_renameat2, Moves(Name::at(0), Name::at(2))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_open, Alters(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_creat, Alters(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_chmod, Alters(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_symlink, Enters(Name::path(1))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_link, Enters(Name::path(1))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_rmdir, Enters(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_mkdir, MakesFolder(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_unlink, Unlinks(Name::path(0))),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_rename, Moves(Name::path(0), Name::path(1))),
+    ]
+};
+
+pub struct Witness {
+    workspace: PathBuf,
+    keeper: Keeper,
+    trash: Batch,
+    reported: Vec<Taken>,
+}
+
+impl Witness {
+    pub fn new(Keeping { workspace, task_folder, trash }: Keeping) -> io::Result<Self> {
+        let keeper = Keeper::new(&workspace, &task_folder)?;
+        Ok(Self { workspace, keeper, trash: trash.new_batch(), reported: Vec::new() })
+    }
+
+    /// Returns whether the call has been carried out here.
+    pub fn observe(&mut self, call: &Call, confinement: Option<&Confinement>) -> Option<bool> {
+        let (_, effect) = CALLS.iter().find(|(number, _)| *number == call.number)?;
+        let entry = |name| call.entry(name).ok().map(|(folder, name)| folder.location.join(name));
+        match *effect {
+            Effect::Alters(name) => self.touch(
+                &call.open(name, true).ok().map(|held| held.location).or_else(|| entry(name))?,
+                false,
+            ),
+            Effect::Enters(name) => self.touch(&entry(name)?, false),
+            Effect::MakesFolder(name) => {
+                self.touch(&entry(name).filter(|folder| !folder.exists())?, true)
+            }
+            Effect::Moves(from, to) => {
+                let (folder, name) = call.entry(from).ok()?;
+                // The names in a folder that the command cannot read must not show in its task.
+                if confinement.is_none_or(|confinement| confinement.lets_write(&folder.location)) {
+                    self.touch_both(folder, name.into(), entry(to)?);
+                }
+            }
+            Effect::Unlinks(name) => {
+                let location = entry(name)?;
+                self.touch(&location, false);
+                // Other programs delete their own scratch files, which nobody wants back.
+                return call.is_by("rm").then(|| self.discard(&location))?;
+            }
+        }
+        Some(false)
+    }
+
+    fn touch(&mut self, location: &Path, becomes_folder: bool) {
+        let Ok(path) = location.strip_prefix(&self.workspace) else { return };
+        if let Some(version) = self.keeper.touch(
+            path,
+            becomes_folder || fs::symlink_metadata(location).is_ok_and(|found| found.is_dir()),
+        ) {
+            Report::Touching(path.to_owned(), version).send();
+            if self.keeper.is_full() {
+                Report::Overflowed.send();
+            }
+        }
+    }
+
+    /// Moving a folder changes every path under it.
+    fn touch_both(&mut self, Held { file, location }: Held, name: PathBuf, to: PathBuf) {
+        let (source, mut waiting) = (Dir::from(file), vec![(name, to)]);
+        while let Some((name, to)) = waiting.pop().filter(|_| !self.keeper.is_full()) {
+            let (from, is_folder) = (
+                location.join(&name),
+                source.symlink_metadata(&name).is_ok_and(|metadata| metadata.is_dir()),
+            );
+            let mut is_covered = false;
+            for location in [&from, &to] {
+                self.touch(location, is_folder);
+                is_covered |= location
+                    .strip_prefix(&self.workspace)
+                    .is_ok_and(|path| self.keeper.covers(path, is_folder));
+            }
+            if is_folder && is_covered {
+                let inner = disk::entries(&source, &name).map(|entry| entry.file_name());
+                waiting.extend(inner.map(|inner| (name.join(&inner), to.join(&inner))));
+            }
+        }
+    }
+
+    fn discard(&mut self, location: &Path) -> Option<bool> {
+        let taken = self
+            .trash
+            .take(&self.keeper.workspace, location.strip_prefix(&self.workspace).ok()?)
+            .ok()?;
+        if !self.reported.contains(&taken) {
+            self.reported.push(taken);
+            Report::Trashed(taken).send();
+        }
+        Some(taken == Taken::Moved)
+    }
+}

@@ -1,0 +1,60 @@
+use std::{fs, io, path::PathBuf, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::{
+    changes::{Heading, Tasks, Trash},
+    config::Project,
+    level::Level,
+    store::{Account, TaskId},
+};
+
+/// On whose behalf a tool runs, and for what.
+#[derive(Clone)]
+pub struct Caller {
+    pub task: TaskId,
+    /// The start of the request.
+    pub title: String,
+    pub account: Account,
+    pub level: Level,
+    /// So that a question can be answered.
+    pub is_person: bool,
+    /// Only an owner can ever see this session.
+    pub owners_own: bool,
+    pub project: Arc<Project>,
+    /// Holds all that belongs to the audience. Its tools reach only [`Self::own_dirs`].
+    pub audience_dir: PathBuf,
+}
+
+impl Caller {
+    /// The audience's `files`, `home` and `tmp`, which are made on first use.
+    pub(super) fn own_dirs(&self) -> io::Result<[PathBuf; 3]> {
+        let dirs = ["files", "home", "tmp"].map(|name| self.audience_dir.join(name));
+        if !dirs.iter().all(|dir| dir.is_dir()) {
+            dirs.iter().try_for_each(fs::create_dir_all)?;
+        }
+        Ok(dirs)
+    }
+
+    /// For what the audience has of one kind in this project.
+    pub(super) fn folder(&self, kind: &str) -> PathBuf {
+        self.audience_dir.join(kind).join(&self.project.name)
+    }
+
+    pub(super) fn tasks(&self) -> Tasks {
+        Tasks { folder: self.folder("tasks"), workspace: self.project.workspace.clone() }
+    }
+
+    pub(super) fn trash(&self) -> Trash {
+        Trash(self.folder("trash"))
+    }
+
+    pub(super) fn heading(&self) -> Heading {
+        Heading {
+            id: self.task.0,
+            at: Timestamp::now(),
+            person: self.account.person.clone(),
+            title: self.title.clone(),
+        }
+    }
+}

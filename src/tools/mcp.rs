@@ -1,0 +1,98 @@
+//! Each MCP server is a skill of one line, so that its schemas cost nothing until they are needed.
+
+use anyhow::{Context, Result, ensure};
+use parlor_channel::File;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Content, Invocation, Manner, Tool, web::keep_picture};
+use crate::{
+    level::Level,
+    mcp::{Answer, Site},
+    store::Outcome,
+};
+
+const SHOWN_CHARACTERS: usize = 16_000;
+
+pub const INVOKE_SKILL: Tool = Tool {
+    name: "invoke_skill",
+    aliases: &["skill", "run_skill"],
+    description: "Load a listed skill.",
+    parameters: r#"{"type":"object","properties":{
+        "skill_name":{"type":"string"},
+        "task":{"type":"string"}
+    },"required":["skill_name"]}"#,
+    needs: Level::None,
+    manner: Manner::Converses,
+    run: |call| Box::pin(load(call)),
+};
+
+pub const CALL: Tool = Tool {
+    name: "mcp_call",
+    aliases: &[],
+    description: "Call a tool of an mcp: skill that you have loaded.",
+    parameters: r#"{"type":"object","properties":{
+        "server":{"type":"string"},
+        "tool":{"type":"string"},
+        "arguments":{"type":"object"}
+    },"required":["server","tool"]}"#,
+    needs: Level::All,
+    manner: Manner::Acts,
+    run: |call| Box::pin(run(call)),
+};
+
+#[derive(Deserialize)]
+struct Skill {
+    #[serde(alias = "name", alias = "skill")]
+    skill_name: String,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    server: String,
+    tool: String,
+    arguments: Option<Value>,
+}
+
+async fn load(call: Invocation<'_>) -> Result<Outcome> {
+    let Skill { skill_name } = call.arguments()?;
+    let site = site(call, &skill_name).await?;
+    ensure!(call.caller.level == Level::All, "Not allowed: MCP needs tool level `all`.");
+    let manual = call.toolbox.mcp.manual(&site).await?;
+    Ok(Content::Opening(manual, usize::MAX).present(call.caller))
+}
+
+async fn run(call: Invocation<'_>) -> Result<Outcome> {
+    let Call { server, tool, arguments } = call.arguments()?;
+    let arguments = match arguments {
+        // Some models write an object of no fixed shape as a string.
+        Some(Value::String(json)) => serde_json::from_str(&json),
+        other => serde_json::from_value(other.unwrap_or_default()),
+    };
+    let arguments = arguments.context("Wrong arguments: `arguments` must be an object")?;
+    let Answer { text, image, failed } =
+        call.toolbox.mcp.call(&site(call, &server).await?, tool, arguments).await?;
+    let mut outcome =
+        Outcome { failed, ..Content::Opening(text, SHOWN_CHARACTERS).present(call.caller) };
+    if let Some((name, bytes)) = image {
+        // The call has had its effect, so a bad image must not make it look failed.
+        match keep_picture(call, File { name, bytes: bytes.into() }).await {
+            Ok(Content::Image { path, image }) => {
+                outcome.output += &format!("\n[The image is in {path}]");
+                (outcome.image, outcome.saved_as) = (Some(image), outcome.saved_as.or(Some(path)));
+            }
+            _ => outcome.output += "\n[An image could not be read.]",
+        }
+    }
+    Ok(outcome)
+}
+
+async fn site(call: Invocation<'_>, name: &str) -> Result<Site> {
+    let (project, name) = (call.caller.project.clone(), name.trim_start_matches("mcp:"));
+    let (mut servers, problem) = call.toolbox.rules.current(&project).await?.mcp_servers(&project);
+    let known: Vec<_> = servers.keys().map(|name| format!("mcp:{name}")).chain(problem).collect();
+    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    let server =
+        servers.remove(name).with_context(|| format!("No such skill. There are: {known}."))?;
+    Ok(Site { home: call.caller.folder("mcp").join(name), project, server })
+}
