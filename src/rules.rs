@@ -10,6 +10,7 @@ use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    changes::unified_diff,
     config::{McpServer, McpServers, Project},
     disk, ids,
     store::{Record, Store},
@@ -175,10 +176,7 @@ impl Proposal {
                 texts.entry(name).or_default()[side] = format!("{text}\n");
             }
         }
-        let diff = |(name, [old, new]): (&str, [String; 2])| {
-            similar::TextDiff::from_lines(&old, &new).unified_diff().header(name, name).to_string()
-        };
-        texts.into_iter().map(diff).collect()
+        texts.into_iter().map(|(name, [old, new])| unified_diff([name; 2], &old, &new)).collect()
     }
 }
 

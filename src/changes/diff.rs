@@ -1,14 +1,17 @@
-use std::time::Duration;
-
-use similar::TextDiff;
-
 use super::{Task, Version};
 
 const MAX_BYTES: usize = 2 << 20;
-/// Comparing takes many times a file's size in memory.
-const MAX_COMPARED_BYTES: usize = 1 << 20;
-/// After this, the diff of a file is still right, and may be longer than it need be.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// Comparing can take time in the square of this.
+const MAX_COMPARED_LINES: usize = 10_000;
+
+pub fn unified_diff([old_name, new_name]: [&str; 2], old: &str, new: &str) -> String {
+    if old == new {
+        return String::new();
+    }
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(old_name.to_owned()).set_modified_filename(new_name.to_owned());
+    options.create_patch(old, new).to_string()
+}
 
 impl Task {
     /// In the unified format.
@@ -16,7 +19,11 @@ impl Task {
         let (vault, mut diff) = (self.vault(), String::new());
         let text = |version: &Version| {
             let text = String::from_utf8(vault.content(version).ok()?).ok();
-            text.filter(|text| text.len() <= MAX_COMPARED_BYTES && !text.contains('\0'))
+            text.filter(|text| {
+                text.len() <= MAX_BYTES
+                    && text.lines().count() <= MAX_COMPARED_LINES
+                    && !text.contains('\0')
+            })
         };
         for (path, change) in self.files() {
             if diff.len() > MAX_BYTES {
@@ -30,8 +37,7 @@ impl Task {
                 });
             diff += &match (text(&change.before), text(after)) {
                 (Some(old), Some(new)) if old != new => {
-                    let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
-                    lines.unified_diff().header(&old_name, &new_name).to_string()
+                    unified_diff([&old_name, &new_name], &old, &new)
                 }
                 _ => format!("Files {old_name} and {new_name} differ\n"),
             };

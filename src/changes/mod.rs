@@ -13,6 +13,7 @@ mod trash;
 mod version;
 
 pub use self::{
+    diff::unified_diff,
     keeper::Keeper,
     recording::{Claims, Recording},
     reversal::{Direction, Reversal},

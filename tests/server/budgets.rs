@@ -152,7 +152,7 @@ async fn a_turns_budget_holds_across_a_crash_and_the_next_turn_has_its_own() {
 #[tokio::test]
 async fn calls_under_way_count_so_a_crowd_cannot_overrun_a_budget() {
     let setup =
-        Setup { access: "allow = ['*']", tables: "[budget]\nserver_daily_tokens = 9500", ..USUAL };
+        Setup { access: "allow = ['*']", tables: "[budget]\nserver_daily_tokens = 9000", ..USUAL };
     let (world, gate) = (World::with(setup).await, Gate::default());
     world.model.whenever(|_| true, Step::say("served").behind(&gate));
     for user in 100..130 {
