@@ -136,7 +136,9 @@ impl<'a> Session<'a> {
         let project = &self.assignment.caller.project;
         let rules = self.engine.rules.current(project).await?;
         let (servers, problem) = rules.mcp_servers(project);
-        problem.inspect(|problem| tracing::warn!("{problem}"));
+        if let Some(problem) = problem {
+            tracing::warn!("{problem}");
+        }
         Ok(Epoch {
             offers_mcp: !servers.is_empty(),
             setup: self.setup(),

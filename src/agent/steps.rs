@@ -102,7 +102,9 @@ impl Session<'_> {
                     repair::leave_image_out(&mut outcome);
                     self.record(Entry::Loss(Loss::Image)).await?;
                 }
-                outcome.todos.as_deref().inspect(|todos| onlooker.planning(todos));
+                if let Some(todos) = &outcome.todos {
+                    onlooker.planning(todos);
+                }
                 let warning = repetition.observe(call, &outcome);
                 outcome.output.extend(warning);
                 self.record(Entry::Outcome(outcome)).await?;

@@ -6,16 +6,26 @@ mod snapshot;
 mod tab;
 mod traffic;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{json, value::RawValue};
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 pub use self::tab::{Element, Gesture};
-use self::{launch::Connection, protocol::Broken, tab::Tab, traffic::Traffic};
+use self::{
+    launch::Connection,
+    protocol::{Broken, PATIENCE},
+    tab::Tab,
+    traffic::Traffic,
+};
 use crate::{config::BrowserConfig, pool::Pool, sandbox::Sandbox, web::Web};
 
 /// Each takes a good part of a small server's memory.
@@ -95,6 +105,11 @@ impl Browsers {
                 Err(anyhow!("{}. The next call starts afresh.", browser.explain(error).await))
             }
             seen => {
+                if address.is_none()
+                    && let Err(error) = browser.save_cookies(&cookie_file(home)).await
+                {
+                    tracing::warn!("could not save a browser's cookies: {error:#}");
+                }
                 let remark = browser.traffic.take_remark();
                 *place = Some(browser);
                 match (seen, remark) {
@@ -137,15 +152,29 @@ impl Browsers {
                     ));
                 }
             }
+            if let Some(cookies) =
+                fs::read(cookie_file(home)).ok().and_then(|json| serde_json::from_slice(&json).ok())
+            {
+                // One that it will not take back costs only a login.
+                let _ = browser.connection.remote.call("Storage.setCookies", cookies).await;
+            }
         }
         Ok(browser)
     }
+}
+
+/// Beside the browser's home, where it cannot put a link in its place.
+fn cookie_file(home: &Path) -> PathBuf {
+    home.with_extension("cookies")
 }
 
 impl Browser {
     async fn perform(&mut self, order: Order) -> Result<Seen> {
         match order {
             Order::Visit { url, in_new_tab } => {
+                if !in_new_tab {
+                    self.traffic.abandon();
+                }
                 if in_new_tab || self.current.is_none() {
                     let created = self
                         .connection
@@ -157,20 +186,33 @@ impl Browser {
                 self.tab()?.navigate(&url).await?;
             }
             Order::Snapshot => {}
-            Order::Act(element, gesture) => self.tab()?.act(element, gesture).await?,
+            Order::Act(element, gesture) => {
+                let earlier = self.targets().await?;
+                self.tab()?.act(element, gesture).await?;
+                self.settle().await?;
+                let is_new = |target: &Target| {
+                    earlier.iter().all(|known| known.target_id != target.target_id)
+                };
+                let Some(opened) = self.targets().await?.into_iter().find(is_new) else {
+                    return self.tab()?.snapshot().await.map(Seen::Text);
+                };
+                self.traffic.remark("That opened this new tab.".into());
+                self.focus(opened).await?;
+            }
             Order::Screenshot => return self.tab()?.screenshot().await.map(Seen::Jpeg),
             Order::Evaluate(script) => {
-                return Ok(Seen::Text(self.tab()?.evaluate(&script).await?.to_string()));
+                return match self.tab()?.evaluate(&script).await {
+                    // A promise can take long on a page that is well.
+                    Err(error) if error.is::<Broken>() => self
+                        .tab()?
+                        .evaluate("0")
+                        .await
+                        .and(Err(anyhow!("The script did not finish in time."))),
+                    result => result.map(Seen::Text),
+                };
             }
             Order::Tabs => return self.list_tabs().await,
-            Order::Focus(id) => {
-                let Target { target_id, url, .. } = self.target(&id).await?;
-                // An attached browser may show files, or pages that the rule keeps from us.
-                if url != BLANK {
-                    self.web.check(&url.parse()?).await?;
-                }
-                self.enter(&target_id).await?;
-            }
+            Order::Focus(id) => self.focus(self.target(&id).await?).await?,
             Order::Close(id) => {
                 let id = match id {
                     Some(id) => self.target(&id).await?.target_id,
@@ -185,8 +227,25 @@ impl Browser {
         self.tab()?.snapshot().await.map(Seen::Text)
     }
 
+    async fn focus(&mut self, Target { target_id, url, .. }: Target) -> Result<()> {
+        // An attached browser may show files, or pages that the rule keeps from us.
+        if self.connection.process.is_none() && url != BLANK {
+            self.web.check(&url.parse()?).await?;
+        }
+        self.enter(&target_id).await
+    }
+
+    /// Chromium saves cookies late, and those of a session never.
+    async fn save_cookies(&self, file: &Path) -> Result<()> {
+        let cookies: Box<RawValue> =
+            self.connection.remote.call_within(PATIENCE, "Storage.getCookies", json!({})).await?;
+        Ok(fs::write(file, cookies.get())?)
+    }
+
     fn tab(&self) -> Result<&Tab> {
-        self.current.as_ref().context("No page is open. Navigate to one.")
+        self.current
+            .as_ref()
+            .context("No page is open, or the browser has been restarted. Navigate to one.")
     }
 
     async fn enter(&mut self, id: &str) -> Result<()> {

@@ -6,7 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// These get a reference.
-const CONTROLS: [&str; 14] = [
+const CONTROLS: [&str; 20] = [
+    "Date",
+    "InputTime",
+    "menuitemcheckbox",
+    "menuitemradio",
+    "option",
+    "treeitem",
     "button",
     "checkbox",
     "combobox",
@@ -22,10 +28,19 @@ const CONTROLS: [&str; 14] = [
     "tab",
     "textbox",
 ];
-const DESCRIBED: [&str; 5] = ["heading", "image", "option", "dialog", "Iframe"];
+const DESCRIBED: [&str; 4] = ["heading", "image", "dialog", "Iframe"];
 /// These end a line of text.
-const BLOCKS: [&str; 7] =
-    ["paragraph", "generic", "listitem", "row", "LayoutTableRow", "LineBreak", "blockquote"];
+const BLOCKS: [&str; 9] = [
+    "term",
+    "definition",
+    "paragraph",
+    "generic",
+    "listitem",
+    "row",
+    "LayoutTableRow",
+    "LineBreak",
+    "blockquote",
+];
 const STATES: [&str; 4] = ["checked", "selected", "expanded", "disabled"];
 
 #[derive(Deserialize)]
@@ -84,6 +99,7 @@ impl Tree {
                 {
                     text += node.name.text()
                 }
+                "superscript" => text.push('^'),
                 "cell" | "columnheader" | "rowheader" | "LayoutTableCell" => text += " | ",
                 role if CONTROLS.contains(&role)
                     || DESCRIBED.contains(&role)

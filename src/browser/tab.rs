@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
+use parlor_channel::text::shorten;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 use url::Url;
 
 use super::{
-    protocol::{Broken, Remote},
+    protocol::{Broken, PATIENCE, Remote},
     snapshot::Tree,
 };
 
@@ -29,13 +31,31 @@ const KEYS: [(&str, u8); 13] = [
     ("ArrowDown", 40),
     ("Delete", 46),
 ];
-const SELECT_ALL: &str =
-    "function () { this.select ? this.select() : getSelection().selectAllChildren(this) }";
+/// Above this many elements, a page's accessibility tree would take too much of our memory.
+const MAX_ELEMENTS: u64 = 8000;
+const MAX_RESULT_BYTES: usize = 1 << 20;
+
+/// Returns whether the text is still to be typed. Pickers take none.
+const PREPARE_FOR_TEXT: &str = "function (text) {
+    if (!/date|time|month|week|color|range/.test(this.type)) {
+        this.select ? this.select() : getSelection().selectAllChildren(this);
+        return true;
+    }
+    this.value = text;
+    if (this.value !== text) throw 'It does not take that. A date is written as 2024-03-01.';
+    for (const name of ['input', 'change']) this.dispatchEvent(new Event(name, { bubbles: true }));
+}";
 const CHOOSE: &str = "function (wanted) {
+    if (!this.options) throw 'It is no plain list. Click it, and then the option.';
     const option = [...this.options].find(option => option.label === wanted || option.value === wanted);
     if (!option) throw 'It has no such option.';
     option.selected = true;
     for (const name of ['input', 'change']) this.dispatchEvent(new Event(name, { bubbles: true }));
+}";
+const ENSURE_UNCOVERED: &str = "function ([x, y]) {
+    const top = this.getRootNode().elementFromPoint(x, y);
+    if (top && !this.contains(top) && !top.contains(this) && !top.closest('label'))
+        throw `Something covers it: ${top.outerHTML.slice(0, 120)}`;
 }";
 
 pub struct Tab {
@@ -69,16 +89,47 @@ impl Tab {
         answer["errorText"].as_str().map_or(Ok(()), |error| bail!("Cannot open it: {error}"))
     }
 
-    pub async fn evaluate(&self, expression: &str) -> Result<Value> {
-        let params = json!({"expression": expression, "returnByValue": true, "awaitPromise": true});
-        Ok(script_result(self.remote.call("Runtime.evaluate", params).await?)?["value"].take())
+    /// A string comes as it is, and any other result as JSON. It stays unparsed, as it may be huge.
+    pub async fn evaluate(&self, expression: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Evaluated {
+            result: Returned,
+            #[serde(default)]
+            exception_details: Value,
+        }
+        #[derive(Deserialize)]
+        struct Returned {
+            value: Option<Box<RawValue>>,
+        }
+
+        let params = json!({"expression": expression, "returnByValue": true, "awaitPromise": true, "replMode": expression.contains("await ")});
+        let Evaluated { result, exception_details } =
+            self.remote.call_within(PATIENCE, "Runtime.evaluate", params).await?;
+        ensure_none_thrown(&exception_details)?;
+        let json = result.value.as_ref().map_or("undefined", |value| value.get());
+        Ok(shorten(
+            &serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()),
+            MAX_RESULT_BYTES,
+        )
+        .into_owned())
     }
 
     pub async fn snapshot(&self) -> Result<String> {
         let heading = self.evaluate("document.title + '\\n' + location.href").await?;
-        let tree: Tree =
-            self.remote.call_within(LOADING, "Accessibility.getFullAXTree", json!({})).await?;
-        Ok(format!("{}\n\n{}", heading.as_str().unwrap_or_default(), tree.text()))
+        let content =
+            if self.evaluate("document.getElementsByTagName('*').length").await?.parse::<u64>()?
+                > MAX_ELEMENTS
+            {
+                let text = self.evaluate("document.body.innerText.slice(0, 1e6)").await?;
+                format!("[Too large for refs. Give a CSS selector as the ref.]\n{text}")
+            } else {
+                self.remote
+                    .call_within::<Tree>(LOADING, "Accessibility.getFullAXTree", json!({}))
+                    .await?
+                    .text()
+            };
+        Ok(format!("{heading}\n\n{content}"))
     }
 
     pub async fn screenshot(&self) -> Result<Vec<u8>> {
@@ -96,15 +147,14 @@ impl Tab {
             on_it("DOM.scrollIntoViewIfNeeded").await?;
         }
         match gesture {
-            Gesture::Click(count) => {
-                self.click(&on_it("DOM.getContentQuads").await?["quads"][0], count).await?
-            }
+            Gesture::Click(count) => self.click(&object, count).await?,
             Gesture::Fill(text) => {
                 on_it("DOM.focus").await?;
-                self.run_on(&object, SELECT_ALL, "").await?;
-                self.remote.call("Input.insertText", json!({"text": text})).await?;
+                if self.run_on(&object, PREPARE_FOR_TEXT, json!(text)).await? == true {
+                    self.remote.call("Input.insertText", json!({"text": text})).await?;
+                }
             }
-            Gesture::Select(option) => self.run_on(&object, CHOOSE, &option).await?,
+            Gesture::Select(option) => drop(self.run_on(&object, CHOOSE, json!(option)).await?),
             Gesture::Press(key) => {
                 if !object.is_null() {
                     on_it("DOM.focus").await?;
@@ -145,15 +195,19 @@ impl Tab {
         Ok(found[field]["objectId"].take())
     }
 
-    async fn run_on(&self, object: &Value, function: &str, argument: &str) -> Result<()> {
+    async fn run_on(&self, object: &Value, function: &str, argument: Value) -> Result<Value> {
         let params = json!({"objectId": object, "functionDeclaration": function, "arguments": [{"value": argument}]});
-        script_result(self.remote.call("Runtime.callFunctionOn", params).await?).map(drop)
+        let mut answer = self.remote.call("Runtime.callFunctionOn", params).await?;
+        ensure_none_thrown(&answer["exceptionDetails"]).and(Ok(answer["result"]["value"].take()))
     }
 
-    async fn click(&self, corners: &Value, count: u8) -> Result<()> {
+    async fn click(&self, object: &Value, count: u8) -> Result<()> {
+        let corners = &self.remote.call("DOM.getContentQuads", json!({"objectId": object})).await?
+            ["quads"][0];
         let middle =
             |axis: usize| Some((corners[axis].as_f64()? + corners[axis + 4].as_f64()?) / 2.0);
         let (x, y) = middle(0).zip(middle(1)).context("The element is not visible.")?;
+        self.run_on(object, ENSURE_UNCOVERED, json!([x, y])).await?;
         let presses = (1..=count)
             .flat_map(|count| [("mousePressed", "left", count), ("mouseReleased", "left", count)]);
         for (kind, button, count) in [("mouseMoved", "none", 0)].into_iter().chain(presses) {
@@ -187,10 +241,10 @@ impl Tab {
     }
 }
 
-fn script_result(mut answer: Value) -> Result<Value> {
-    let thrown = &answer["exceptionDetails"]["exception"];
-    match thrown["description"].as_str().or(thrown["value"].as_str()) {
-        Some(error) => bail!("{error}"),
-        None => Ok(answer["result"].take()),
-    }
+fn ensure_none_thrown(details: &Value) -> Result<()> {
+    let thrown = &details["exception"];
+    thrown["description"]
+        .as_str()
+        .or(thrown["value"].as_str())
+        .map_or(Ok(()), |error| bail!("{error}"))
 }

@@ -6,17 +6,18 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT_ENCODING, HeaderName};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-use super::protocol::Event;
-use crate::web::Web;
+use super::protocol::{Event, Remote};
+use crate::web::{Body, Web};
 
-const REQUESTS_AT_ONCE: usize = 8;
+const REQUESTS_AT_ONCE: usize = 12;
 /// A page that makes more than this wait is flooding us.
 const MAX_UNDER_WAY: usize = 512;
 
@@ -25,6 +26,7 @@ pub struct Traffic {
     is_attached: bool,
     slots: Semaphore,
     under_way: AtomicUsize,
+    visit: Mutex<CancellationToken>,
     /// What the model should hear of: a page that failed, or a dialog.
     remark: Mutex<Option<String>>,
 }
@@ -36,12 +38,22 @@ impl Traffic {
             is_attached,
             slots: Semaphore::new(REQUESTS_AT_ONCE),
             under_way: 0.into(),
+            visit: Mutex::default(),
             remark: Mutex::default(),
         })
     }
 
     pub fn is_quiet(&self) -> bool {
         self.under_way.load(Ordering::Relaxed) == 0
+    }
+
+    /// Gives up on the requests so far, so that a page's long polls do not hold up the next page.
+    pub fn abandon(&self) {
+        std::mem::take(&mut *self.visit.lock()).cancel();
+    }
+
+    pub fn remark(&self, text: String) {
+        *self.remark.lock() = Some(text);
     }
 
     pub fn take_remark(&self) -> Option<String> {
@@ -51,28 +63,35 @@ impl Traffic {
     pub fn handle(self: &Arc<Self>, Event { source, method, params }: Event) {
         let traffic = self.clone();
         match method.as_str() {
-            "Fetch.requestPaused" if self.under_way.load(Ordering::Relaxed) < MAX_UNDER_WAY => {
-                self.under_way.fetch_add(1, Ordering::Relaxed);
+            "Fetch.requestPaused" => {
+                let is_flood = self.under_way.fetch_add(1, Ordering::Relaxed) >= MAX_UNDER_WAY;
+                let visit = self.visit.lock().clone();
                 tokio::spawn(async move {
-                    let slot = traffic.slots.acquire().await;
-                    if !source.is_closed() {
-                        let (method, mut answer) =
-                            traffic.serve(&params["request"]).await.unwrap_or_else(|error| {
-                                if params["resourceType"] == "Document" {
-                                    *traffic.remark.lock() = Some(format!("{error:#}"));
-                                }
-                                ("Fetch.failRequest", json!({"errorReason": "Failed"}))
-                            });
-                        answer["requestId"] = params["requestId"].clone();
-                        let _ = source.call(method, answer).await;
+                    let served = match is_flood {
+                        true => None,
+                        false => visit.run_until_cancelled(traffic.serve(&source, &params)).await,
+                    };
+                    if let Some(Err(error)) = &served
+                        && params["resourceType"] == "Document"
+                    {
+                        traffic.remark(format!("{error:#}"));
                     }
-                    drop(slot);
+                    if !matches!(served, Some(Ok(()))) {
+                        let _ = source
+                            .call(
+                                "Fetch.failRequest",
+                                json!({"requestId": params["requestId"], "errorReason": "Failed"}),
+                            )
+                            .await;
+                    }
                     traffic.under_way.fetch_sub(1, Ordering::Relaxed);
                 });
             }
+            "Page.downloadWillBegin" if !self.is_attached => self
+                .remark(format!("That is a download, which web_fetch may read: {}", params["url"])),
             // A dialog blocks its page until it is answered.
             "Page.javascriptDialogOpening" => {
-                *self.remark.lock() = Some(format!("A dialog was accepted: {}", params["message"]));
+                self.remark(format!("A dialog was accepted: {}", params["message"]));
                 tokio::spawn(async move {
                     source.call("Page.handleJavaScriptDialog", json!({"accept": true})).await
                 });
@@ -81,17 +100,23 @@ impl Traffic {
         }
     }
 
-    async fn serve(&self, paused: &Value) -> Result<(&'static str, Value)> {
+    async fn serve(&self, browser: &Remote, event: &Value) -> Result<()> {
+        let (paused, _slot) = (&event["request"], self.slots.acquire().await?);
+        ensure!(!browser.is_closed(), "the browser has closed");
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let url = text(&paused["url"]).parse()?;
         if self.is_attached {
-            return self.web.check(&url).await.map(|()| ("Fetch.continueRequest", json!({})));
+            self.web.check(&url).await?;
+            return browser
+                .call("Fetch.continueRequest", json!({"requestId": event["requestId"]}))
+                .await
+                .map(drop);
         }
         let mut request = reqwest::Request::new(text(&paused["method"]).parse()?, url);
         for (name, value) in paused["headers"].as_object().into_iter().flatten() {
             request.headers_mut().insert(HeaderName::try_from(name)?, text(value).try_into()?);
         }
-        // The browser does not unpack what we hand it.
+        // We unpack it, so we choose.
         request.headers_mut().remove(ACCEPT_ENCODING);
         if let Some(entries) = paused["postDataEntries"].as_array() {
             let pieces = entries.iter().flat_map(|entry| STANDARD.decode(text(&entry["bytes"])));
@@ -100,11 +125,15 @@ impl Traffic {
         let response = self.web.send(request).await?;
         let headers = response.headers().iter().map(|(name, value)| json!({"name": name.as_str(), "value": String::from_utf8_lossy(value.as_bytes())}));
         let mut answer = json!({
+            "requestId": event["requestId"],
             "responseCode": response.status().as_u16(),
             "responsePhrase": response.status().canonical_reason().unwrap_or("Unknown"),
             "responseHeaders": Value::from_iter(headers),
         });
-        answer["body"] = STANDARD.encode(self.web.body(response).await?).into();
-        Ok(("Fetch.fulfillRequest", answer))
+        let Body { bytes, slot: _until_sent } = self.web.body(response).await?;
+        answer["body"] = STANDARD.encode(bytes).into();
+        // It fails only if the page no longer wants it.
+        let _ = browser.call("Fetch.fulfillRequest", answer).await;
+        Ok(())
     }
 }

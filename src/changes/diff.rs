@@ -29,7 +29,7 @@ impl Task {
             if diff.len() > MAX_BYTES {
                 return diff + "…\n";
             }
-            let after = change.after.as_ref().unwrap_or(&Version::NotKept);
+            let after = change.after().unwrap_or(&Version::Unknown);
             let [old_name, new_name] =
                 [("a", &change.before), ("b", after)].map(|(side, version)| match version {
                     Version::Absent => "/dev/null".to_owned(),

@@ -33,12 +33,12 @@ impl Keeper {
         })
     }
 
-    /// `None` if it has been saved already, or is not covered.
-    pub fn touch(&mut self, path: &Path, becomes_folder: bool) -> Option<Version> {
+    /// `None` if it has been saved already, or cannot be.
+    pub fn save(&mut self, path: &Path) -> Option<Version> {
         if self.is_full()
             || self.seen.contains(path)
             || path.to_str().is_none()
-            || !self.covers(path, becomes_folder)
+            || path.file_name().is_none()
         {
             return None;
         }
@@ -55,6 +55,10 @@ impl Keeper {
         rules.is_some_and(|rules| {
             !GENERATED.iter().any(|name| path.ends_with(name)) && !rules.cover(path, is_folder)
         })
+    }
+
+    pub fn is_in_ignored_folder(&mut self, path: &Path) -> bool {
+        path.parent().and_then(|folder| self.rules_in(folder)).is_none()
     }
 
     fn rules_in(&mut self, folder: &Path) -> Option<Ignores> {

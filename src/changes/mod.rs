@@ -16,7 +16,7 @@ pub use self::{
     diff::unified_diff,
     keeper::Keeper,
     recording::{Claims, Recording},
-    reversal::{Direction, Reversal},
+    reversal::{Direction, Fate},
     task::{Heading, Task, Tasks},
     trash::{Batch, Discarded, Taken, Trash},
     version::Version,

@@ -49,10 +49,9 @@ impl Claims {
     fn release(&self, path: &Path, task: u64) -> bool {
         let mut paths = self.paths.lock();
         let Some(Claim { holders, is_contested }) = paths.get_mut(path) else { return false };
-        holders
-            .iter()
-            .position(|holder| *holder == task)
-            .map(|position| holders.swap_remove(position));
+        if let Some(position) = holders.iter().position(|holder| *holder == task) {
+            holders.swap_remove(position);
+        }
         let was_contested = *is_contested;
         if holders.is_empty() {
             paths.remove(path);
@@ -82,11 +81,13 @@ impl Recording {
         self.tasks.folder_of(self.heading.id)
     }
 
-    /// Records work of the server's own on these files. Those outside the workspace are passed over.
+    /// Records work of the server's own on these files. Those outside the workspace are passed over,
+    /// and ignored ones are not.
     pub fn around<T>(mut self, files: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (claims, workspace) = (self.claims.clone(), self.tasks.workspace.clone());
         let _alone = claims.lock_writes();
         let mut keeper = Keeper::new(&workspace, &self.task_folder())?;
+        let mut found = Vec::new();
         for file in files.iter().flat_map(|file| file.strip_prefix(&workspace)) {
             let missing_folders: Vec<_> = file
                 .ancestors()
@@ -94,12 +95,15 @@ impl Recording {
                 .filter(|folder| !workspace.join(folder).exists())
                 .collect();
             for path in missing_folders.into_iter().chain([file]) {
-                if let Some(version) = keeper.touch(path, path != file) {
-                    self.before(path.to_owned(), version);
-                }
+                found.extend(keeper.save(path).map(|version| (path, version)));
             }
         }
         let result = work();
+        for (path, version) in found {
+            if version != Version::of(&keeper.workspace, path) {
+                self.before(path.to_owned(), version);
+            }
+        }
         self.finish();
         result
     }
@@ -124,11 +128,13 @@ impl Recording {
         for path in std::mem::take(&mut self.touched) {
             let left = workspace
                 .as_ref()
-                .map_or(Version::NotKept, |workspace| vault.keep(workspace, &path));
-            if self.claims.release(&self.tasks.workspace.join(&path), self.heading.id) {
-                self.add(&Event::Contested(path.clone()));
-            }
-            self.add(&Event::After(path, left));
+                .map_or(Version::Unknown, |workspace| vault.keep(workspace, &path));
+            let is_contested =
+                self.claims.release(&self.tasks.workspace.join(&path), self.heading.id);
+            self.add(&Event::After { path, left, is_contested });
+        }
+        if self.log.is_some() || self.task_folder().exists() {
+            self.tasks.tidy(self.heading.id);
         }
     }
 
@@ -143,9 +149,8 @@ impl Recording {
         let log = match self.log.take() {
             Some(log) => log,
             None => {
-                let (mut log, tasks) = (Log::open(&self.task_folder())?, self.tasks.clone());
+                let mut log = Log::open(&self.task_folder())?;
                 log.add(&Event::Opened(self.heading.clone()))?;
-                tokio::task::spawn_blocking(move || tasks.discard_old());
                 log
             }
         };

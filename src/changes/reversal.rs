@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cap_std::fs::Dir;
 use jiff::Timestamp;
 
 use super::{
-    Claims, Task, Tasks, Version,
+    Batch, Claims, Taken, Task, Tasks, Trash, Version,
     task::{Event, Log},
 };
 use crate::disk;
@@ -18,13 +18,18 @@ pub enum Direction {
     Redo,
 }
 
-#[derive(Default)]
-pub struct Reversal {
-    pub restored: Vec<PathBuf>,
-    /// Left alone, as they may hold someone else's work.
-    pub changed_by_others: Vec<PathBuf>,
-    /// Left alone for want of a copy, or since they hold ignored files.
-    pub not_covered: Vec<PathBuf>,
+/// What became of a path. All but the first two were left alone.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Restored,
+    /// To the trash.
+    Removed,
+    ChangedByOthers,
+    NoCopy,
+    /// It would have been removed, but may be where a file went that cannot be restored.
+    MayBeOnlyCopy,
+    /// A folder that holds something else, or a failure of the disk.
+    Stuck,
 }
 
 struct Move<'a> {
@@ -35,55 +40,76 @@ struct Move<'a> {
 }
 
 impl Tasks {
-    pub fn reverse(&self, task: &Task, direction: Direction, claims: &Claims) -> Result<Reversal> {
+    pub fn reverse(
+        &self,
+        task: &Task,
+        direction: Direction,
+        claims: &Claims,
+        trash: &Trash,
+    ) -> Result<Vec<(PathBuf, Fate)>> {
         let (workspace, vault) = (disk::open_dir(&self.workspace)?, task.vault());
         let _alone = claims.lock_writes();
-        let (mut reversal, mut moves) = (Reversal::default(), Vec::new());
+        let (mut fates, mut moves, mut misses_a_file) =
+            (Vec::new(), Vec::new(), task.is_incomplete);
         for (path, change) in &task.changes {
-            let is_shared = change.is_contested || claims.is_claimed(&self.workspace.join(path));
-            let Some(after) = change.after.as_ref().filter(|_| !is_shared) else {
-                reversal.changed_by_others.push(path.clone());
-                continue;
-            };
+            let after = change.after().unwrap_or(&Version::Unknown);
             let (from, to) = match direction {
                 Direction::Undo => (after, &change.before),
                 Direction::Redo => (&change.before, after),
             };
-            match Version::of(&workspace, path) {
-                _ if [from, to].iter().any(|version| vault.content(version).is_err()) => {
-                    reversal.not_covered.push(path.clone())
-                }
-                found if found == *to => {}
+            let is_shared = change.is_contested
+                || change.after().is_none()
+                || claims.is_claimed(&self.workspace.join(path));
+            let fate = match Version::of(&workspace, path) {
+                _ if is_shared => Fate::ChangedByOthers,
+                _ if *from == Version::Unknown || vault.content(to).is_err() => Fate::NoCopy,
+                found if found == *to => continue,
                 found if found == *from => {
-                    moves.push(Move { path, from, to, is_of_a_file: change.is_of_a_file() })
+                    moves.push(Move { path, from, to, is_of_a_file: change.is_of_a_file() });
+                    continue;
                 }
-                _ => reversal.changed_by_others.push(path.clone()),
-            }
+                _ => Fate::ChangedByOthers,
+            };
+            misses_a_file |= *from == Version::Absent;
+            fates.push((path.clone(), fate));
         }
+        let spared = moves.extract_if(.., |step| misses_a_file && *step.to == Version::Absent);
+        fates.extend(
+            spared
+                .filter(|step| step.is_of_a_file)
+                .map(|step| (step.path.to_owned(), Fate::MayBeOnlyCopy)),
+        );
 
         // What a folder holds goes before the folder, and comes after it.
+        let mut batch = trash.new_batch();
         let cleared: Vec<_> =
-            moves.iter().rev().map(|step| (step, step.clear(&workspace))).collect();
+            moves.iter().rev().map(|step| (step, step.clear(&workspace, &mut batch))).collect();
         for (Move { path, to, is_of_a_file, .. }, cleared) in cleared.into_iter().rev() {
-            match cleared.and_then(|()| vault.put(to, &workspace, path)) {
-                Ok(()) => reversal.restored.extend(is_of_a_file.then(|| path.to_path_buf())),
-                Err(_) => reversal.not_covered.push(path.to_path_buf()),
-            }
+            let fate = match cleared.and_then(|()| vault.put(to, &workspace, path)) {
+                Err(_) => Fate::Stuck,
+                Ok(()) if !is_of_a_file => continue,
+                Ok(()) if **to == Version::Absent => Fate::Removed,
+                Ok(()) => Fate::Restored,
+            };
+            fates.push((path.to_path_buf(), fate));
         }
         let event = match direction {
             Direction::Undo => Event::Undone(Timestamp::now()),
             Direction::Redo => Event::Redone,
         };
-        Log::open(&task.folder)?.add(&event).and(Ok(reversal))
+        Log::open(&task.folder)?.add(&event).and(Ok(fates))
     }
 }
 
 impl Move<'_> {
-    fn clear(&self, workspace: &Dir) -> Result<()> {
+    fn clear(&self, workspace: &Dir, trash: &mut Batch) -> Result<()> {
         match (self.from, self.to) {
             (Version::Absent, _) | (Version::File { .. }, Version::File { .. }) => {}
             (Version::Folder, _) => workspace.remove_dir(self.path)?,
-            _ => workspace.remove_file(self.path)?,
+            _ => ensure!(
+                trash.take(workspace, self.path, false)? == Taken::Moved,
+                "the trash is full"
+            ),
         }
         Ok(())
     }

@@ -31,9 +31,12 @@ pub struct Heading {
 pub(super) enum Event {
     Opened(Heading),
     Before(PathBuf, Version),
-    After(PathBuf, Version),
-    /// Another task was changing it at the same time.
-    Contested(PathBuf),
+    After {
+        path: PathBuf,
+        left: Version,
+        /// Another task was changing it at the same time.
+        is_contested: bool,
+    },
     /// A command touched more paths than are kept.
     Incomplete,
     Undone(Timestamp),
@@ -56,8 +59,9 @@ impl Log {
 
 pub struct Change {
     pub(super) before: Version,
-    /// `None` while its command runs, and for good if the server died meanwhile.
-    pub(super) after: Option<Version>,
+    latest: Version,
+    /// How many calls have touched it and not ended. If the server died meanwhile, they never do.
+    open_calls: usize,
     pub(super) is_contested: bool,
 }
 
@@ -78,33 +82,36 @@ impl Task {
         log.split(|byte| *byte == b'\n')
             .flat_map(serde_json::from_slice)
             .for_each(|event| task.apply(event));
-        task.changes.retain(|_, change| {
-            change.before == Version::NotKept || change.after.as_ref() != Some(&change.before)
-        });
+        task.changes.retain(|_, change| change.after() != Some(&change.before));
         (!task.changes.is_empty()).then_some(task)
     }
 
     fn apply(&mut self, event: Event) {
         match event {
-            Event::Opened(heading) => self.heading = heading,
-            Event::Before(path, found) => {
+            Event::Opened(heading) => {
                 // A task that undoes itself and goes on starts afresh.
-                if self.undone_at.take().is_some() {
+                if self.undone_at.take_if(|undone_at| heading.at > *undone_at).is_some() {
                     self.changes.clear();
                 }
+                self.heading = heading;
+            }
+            Event::Before(path, found) => {
                 let first = || Change {
                     before: found.clone(),
-                    after: Some(found.clone()),
+                    latest: found.clone(),
+                    open_calls: 0,
                     is_contested: false,
                 };
                 let change = self.changes.entry(path).or_insert_with(first);
-                change.is_contested |= change.after.take() != Some(found);
+                change.is_contested |= change.after().is_some_and(|left| *left != found);
+                change.open_calls += 1;
             }
-            Event::After(path, left) => {
-                drop(self.changes.entry(path).and_modify(|change| change.after = Some(left)))
-            }
-            Event::Contested(path) => {
-                drop(self.changes.entry(path).and_modify(|change| change.is_contested = true))
+            Event::After { path, left, is_contested } => {
+                if let Some(change) = self.changes.get_mut(&path) {
+                    (change.latest, change.open_calls) =
+                        (left, change.open_calls.saturating_sub(1));
+                    change.is_contested |= is_contested;
+                }
             }
             Event::Incomplete => self.is_incomplete = true,
             Event::Undone(at) => self.undone_at = Some(at),
@@ -124,9 +131,13 @@ impl Task {
 }
 
 impl Change {
+    pub(super) fn after(&self) -> Option<&Version> {
+        (self.open_calls == 0).then_some(&self.latest)
+    }
+
     pub(super) fn is_of_a_file(&self) -> bool {
         !matches!(
-            (&self.before, &self.after),
+            (&self.before, self.after()),
             (Version::Absent, Some(Version::Folder)) | (Version::Folder, Some(Version::Absent))
         )
     }
@@ -156,7 +167,11 @@ impl Tasks {
         Task::load(self.folder_of(id))
     }
 
-    pub fn discard_old(&self) {
+    /// Forgets this task if it has changed nothing so far, and else makes room for it.
+    pub(super) fn tidy(&self, id: u64) {
+        if self.numbered(id).is_none() {
+            let _ = fs::remove_dir_all(self.folder_of(id));
+        }
         let _ = disk::open_dir(&self.folder).map(|folder| RETENTION.apply(&folder));
     }
 }

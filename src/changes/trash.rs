@@ -1,9 +1,6 @@
 //! What `rm` took from the workspace. Each command has a folder here, which mirrors the workspace.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cap_std::fs::Dir;
@@ -28,14 +25,15 @@ pub struct Discarded {
 /// Takes in one command's files.
 pub struct Batch {
     folder: PathBuf,
-    room: u64,
+    /// Build output has a share of its own, so that it cannot crowd out the rest.
+    rooms: [u64; 2],
 }
 
 impl Trash {
     pub fn new_batch(&self) -> Batch {
         Batch {
             folder: self.0.join(Timestamp::now().as_nanosecond().to_string()),
-            room: RETENTION.bytes,
+            rooms: [RETENTION.bytes / 2, RETENTION.bytes / 4],
         }
     }
 
@@ -50,7 +48,13 @@ impl Trash {
         let describe = |(stored, bytes): (PathBuf, u64)| {
             let batch = PathBuf::from(stored.iter().nth(1)?);
             let at = Timestamp::from_nanosecond(batch.to_str()?.parse().ok()?).ok()?;
-            Some(Discarded { path: stored.iter().skip(2).collect(), bytes, at, batch })
+            Some(Discarded {
+                path: Some(PathBuf::from_iter(stored.iter().skip(2)))
+                    .filter(|path| path.file_name().is_some())?,
+                bytes,
+                at,
+                batch,
+            })
         };
         let mut contents: Vec<_> =
             disk::leaves(&trash, ".".as_ref()).into_iter().filter_map(describe).collect();
@@ -58,23 +62,24 @@ impl Trash {
         contents
     }
 
-    /// The latest version of each file at or under `path`.
+    /// What the last command that took anything at or under `path` took there.
     pub fn latest(&self, path: &Path) -> Vec<Discarded> {
-        let found = self.contents().into_iter().rev().filter(|file| file.path.starts_with(path));
+        let mut found = self.contents();
+        found.retain(|file| file.path.starts_with(path));
+        let latest = found.first().map(|file| file.at);
+        found.retain(|file| Some(file.at) == latest);
         found
-            .map(|file| (file.path.clone(), file))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
     }
 
     pub fn restore(&self, file: &Discarded, workspace: &Dir) -> Result<()> {
-        disk::relocate(
-            &disk::open_dir(&self.0)?,
-            &file.batch.join(&file.path),
-            workspace,
-            &file.path,
-        )
+        let (trash, stored) = (disk::open_dir(&self.0)?, file.batch.join(&file.path));
+        match trash.symlink_metadata(&stored)?.is_dir() {
+            true => workspace.create_dir_all(&file.path)?,
+            false => disk::relocate(&trash, &stored, workspace, &file.path)?,
+        }
+        // Only those that are now empty go.
+        stored.ancestors().for_each(|folder| drop(trash.remove_dir(folder)));
+        Ok(())
     }
 
     /// Returns how many files went.
@@ -90,15 +95,26 @@ impl Trash {
 
 impl Batch {
     /// A path that comes twice keeps its first content, and fails the second time.
-    pub fn take(&mut self, workspace: &Dir, path: &Path) -> Result<Taken> {
+    pub fn take(
+        &mut self,
+        workspace: &Dir,
+        path: &Path,
+        is_in_ignored_folder: bool,
+    ) -> Result<Taken> {
         let metadata = workspace.symlink_metadata(path)?;
         ensure!(metadata.is_file() || metadata.is_symlink(), "it is no file");
-        if metadata.len() > self.room {
+        let room = &mut self.rooms[usize::from(is_in_ignored_folder)];
+        if metadata.len() > *room {
             return Ok(Taken::NoRoom);
         }
         disk::relocate(workspace, path, &disk::make_dir(&self.folder)?, path)?;
-        self.room -= metadata.len();
+        *room -= metadata.len();
         Ok(Taken::Moved)
+    }
+
+    /// git, for one, needs its empty folders back.
+    pub fn note_folder(&self, path: &Path) -> Result<()> {
+        Ok(disk::make_dir(&self.folder)?.create_dir_all(path)?)
     }
 }
 

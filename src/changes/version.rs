@@ -25,8 +25,13 @@ pub enum Version {
         digest: String,
         mode: u32,
     },
-    /// Too large, unreadable, or of a special kind.
-    NotKept,
+    /// Only known by its size and time.
+    TooLarge {
+        bytes: u64,
+        modified: (i64, i64),
+    },
+    /// Unreadable, or of a special kind.
+    Unknown,
 }
 
 impl Version {
@@ -36,8 +41,20 @@ impl Version {
 
     fn with_content(workspace: &Dir, path: &Path) -> (Self, Option<Vec<u8>>) {
         let look = || {
+            if is_behind_link(workspace, path) {
+                return Ok((Self::Absent, None));
+            }
             let metadata = workspace.symlink_metadata(path)?;
-            if metadata.is_file() && metadata.len() <= MAX_FILE_BYTES as u64 {
+            if metadata.is_file() && metadata.len() > MAX_FILE_BYTES as u64 {
+                return Ok((
+                    Self::TooLarge {
+                        bytes: metadata.len(),
+                        modified: (metadata.mtime(), metadata.mtime_nsec()),
+                    },
+                    None,
+                ));
+            }
+            if metadata.is_file() {
                 let content = disk::read_start(workspace, path, MAX_FILE_BYTES)?;
                 return Ok((
                     Self::File { digest: digest(&content), mode: metadata.mode() & 0o777 },
@@ -49,15 +66,22 @@ impl Version {
                 false => workspace
                     .read_link_contents(path)?
                     .to_str()
-                    .map_or(Self::NotKept, |target| Self::Link(target.to_owned())),
+                    .map_or(Self::Unknown, |target| Self::Link(target.to_owned())),
             };
             io::Result::Ok((version, None))
         };
         look().unwrap_or_else(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => (Self::Absent, None),
-            _ => (Self::NotKept, None),
+            _ => (Self::Unknown, None),
         })
     }
+}
+
+/// What is found that way has another path of its own.
+fn is_behind_link(workspace: &Dir, path: &Path) -> bool {
+    path.ancestors()
+        .skip(1)
+        .any(|folder| workspace.symlink_metadata(folder).is_ok_and(|found| found.is_symlink()))
 }
 
 fn digest(content: &[u8]) -> String {
@@ -77,14 +101,11 @@ impl Vault {
 
     pub fn keep(&mut self, workspace: &Dir, path: &Path) -> Version {
         let (version, content) = Version::with_content(workspace, path);
-        match (&version, content) {
-            (Version::File { digest, .. }, Some(content))
-                if self.store(digest, &content).is_err() =>
-            {
-                Version::NotKept
-            }
-            _ => version,
+        if let (Version::File { digest, .. }, Some(content)) = (&version, content) {
+            // Without the copy, the version can still be recognised.
+            let _ = self.store(digest, &content);
         }
+        version
     }
 
     fn store(&mut self, digest: &str, content: &[u8]) -> Result<()> {
@@ -109,13 +130,17 @@ impl Vault {
                 ensure!(digest(&content) == *expected, "the copy is damaged");
                 Ok(content)
             }
-            Version::NotKept => bail!("no copy was kept"),
+            Version::TooLarge { .. } | Version::Unknown => bail!("no copy was kept"),
         }
     }
 
     /// Nothing but a file may be in the way.
     pub fn put(&self, version: &Version, workspace: &Dir, path: &Path) -> Result<()> {
         let content = self.content(version)?;
+        ensure!(
+            *version == Version::Absent || !is_behind_link(workspace, path),
+            "a link is in the way"
+        );
         match version {
             Version::Folder => workspace.create_dir_all(path)?,
             Version::Link(target) => disk::make_parent(workspace, path)
@@ -123,7 +148,7 @@ impl Vault {
             Version::File { mode, .. } => {
                 disk::replace(workspace, path, &content, Some(Permissions::from_mode(*mode)))?
             }
-            Version::Absent | Version::NotKept => {}
+            _ => {}
         }
         Ok(())
     }

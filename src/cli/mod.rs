@@ -10,7 +10,6 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     config::Config,
-    documents::child,
     manager::menu,
     platforms::PLATFORMS,
     sandbox::{Sandbox, warden},
@@ -34,7 +33,7 @@ enum Action {
     Check,
     #[command(name = warden::SUBCOMMAND, hide = true)]
     Warden,
-    #[command(name = child::SUBCOMMAND, hide = true)]
+    #[command(name = parlor_documents::SUBCOMMAND, hide = true)]
     Parse,
 }
 
@@ -43,7 +42,7 @@ pub fn main() -> ExitCode {
     let run = match action.unwrap_or(Action::Serve) {
         Action::Serve => serve::run,
         Action::Check => check,
-        Action::Parse => return child::main(),
+        Action::Parse => return parlor_documents::main(),
         Action::Warden => return warden::main(),
     };
     match Config::load(config.as_deref(), PLATFORMS, menu).and_then(run) {

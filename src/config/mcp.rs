@@ -47,9 +47,11 @@ impl McpServer {
             Some(env) => {
                 env.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
             }
-            None => std::env::var(name)
-                .ok()
-                .inspect(|value| drop(is_secret(name).then(|| Secret::new(value)))),
+            None => std::env::var(name).ok().inspect(|value| {
+                if is_secret(name) {
+                    Secret::register(value)
+                }
+            }),
         };
         for (name, server) in &mut servers {
             if !is_name(name) || server.command.is_some() == server.url.is_some() {
@@ -73,7 +75,7 @@ impl McpServer {
                 .chain(&*headers)
                 .filter(|(key, _)| project_env.is_none() && is_secret(key))
             {
-                Secret::new(value.trim_start_matches("Bearer "));
+                Secret::register(value.trim_start_matches("Bearer "));
             }
             server.is_from_workspace = project_env.is_some();
         }

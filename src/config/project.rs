@@ -123,7 +123,7 @@ impl ProjectConfig {
             let value =
                 env::var(&name).map_err(|_| ("env", format!("the variable {name} is not set")))?;
             if is_secret(&name) {
-                Secret::new(&value);
+                Secret::register(&value);
             }
             Ok((name, value))
         };

@@ -32,13 +32,15 @@ pub fn entries(dir: &Dir, folder: impl AsRef<Path>) -> impl Iterator<Item = DirE
     dir.read_dir(folder).into_iter().flatten().flatten()
 }
 
-/// The files and links at or under `path`, with their sizes.
+/// The files, links and empty folders at or under `path`, with their sizes.
 pub fn leaves(dir: &Dir, path: &Path) -> Vec<(PathBuf, u64)> {
     let (mut leaves, mut waiting) = (Vec::new(), vec![path.to_owned()]);
     while let Some(path) = waiting.pop() {
         match dir.symlink_metadata(&path) {
             Ok(metadata) if metadata.is_dir() => {
+                let others = waiting.len();
                 waiting.extend(entries(dir, &path).map(|entry| path.join(entry.file_name())));
+                leaves.extend((waiting.len() == others).then_some((path, 0)));
             }
             Ok(metadata) => leaves.push((path, metadata.len())),
             Err(_) => {}

@@ -19,14 +19,18 @@ impl Retention {
         entries.sort_unstable();
         let (mut bytes, lifetime) = (0_u64, Duration::from_secs(self.days * 86_400));
         for (newer, (modified, name)) in entries.into_iter().rev().enumerate() {
-            bytes = super::leaves(folder, name.as_ref())
+            let size = super::leaves(folder, name.as_ref())
                 .iter()
-                .fold(bytes, |sum, (_, size)| sum.saturating_add(*size));
+                .fold(0_u64, |sum, (_, size)| sum.saturating_add(*size));
+            // The newest may be in use. If it is too large, it goes later, and takes no other along.
+            let size = if newer == 0 && size > self.bytes { 0 } else { size };
             if newer >= self.entries
-                || bytes > self.bytes
+                || size > self.bytes - bytes
                 || modified.elapsed().is_ok_and(|age| age >= lifetime)
             {
                 let _ = folder.remove_file(&name).or_else(|_| folder.remove_dir_all(&name));
+            } else {
+                bytes += size;
             }
         }
     }

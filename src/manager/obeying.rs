@@ -129,7 +129,6 @@ impl ChannelManager {
             incoming.standing == Standing::Owner || caller.account.person == person
         };
         self.engine.tools.jobs.end(|caller| caller.audience_dir == audience_dir && may_end(caller))
-            > 0
     }
 
     pub(super) async fn cancel(&self, jobs: &[Arc<Job>]) -> Result<()> {

@@ -1,4 +1,4 @@
-use std::{os::fd::OwnedFd, process::Stdio};
+use std::{os::fd::OwnedFd, path::Path, process::Stdio};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -38,6 +38,12 @@ impl Process {
 
     pub fn family(&self) -> Family {
         Family(self.warden.id().unwrap_or_default() as i32)
+    }
+
+    /// [`Report::Redirected`] follows.
+    pub async fn redirect(&mut self, task_folder: &Path) -> Result<()> {
+        let line = serde_json::to_string(task_folder)? + "\n";
+        Ok(self.lifeline.as_mut().context("it is ending")?.write_all(line.as_bytes()).await?)
     }
 
     /// Its last reports and its exit code still come.

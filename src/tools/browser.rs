@@ -21,7 +21,7 @@ pub const TOOL: Tool = Tool {
         "action":{"type":"string","enum":["navigate","open","snapshot","act","screenshot","tabs","focus","close"]},
         "kind":{"type":"string","enum":["click","type","press","select","scroll","evaluate"]},
         "url":{"type":"string"},
-        "ref":{"type":"string"},
+        "ref":{"type":"string","description":"Or a CSS selector"},
         "text":{"type":"string","description":"Or the key, option or JS"},
         "target_id":{"type":"string"}
     },"required":["action"]}"#,
@@ -71,18 +71,19 @@ fn order(
         action
     };
     let needs = |name: &str| format!("Wrong arguments: `{verb}` needs `{name}`.");
-    let given = |value: Option<String>| value.filter(|value| !value.is_empty());
-    let node = reference.and_then(|reference| {
-        reference.to_string().trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
+    let element = reference
+        .map(|reference| reference.as_str().map_or(reference.to_string(), str::to_owned))
+        .or(selector);
+    let element = element.map(|name| {
+        name.trim_start_matches("ref=").parse().map_or(Element::Selector(name), Element::Node)
     });
-    let element = node.map(Element::Node).or(given(selector).map(Element::Selector));
     let on_element = |gesture| {
         element
             .clone()
             .map(|element| Order::Act(Some(element), gesture))
             .with_context(|| needs("ref"))
     };
-    let text = given(js).or(given(key)).or(text).with_context(|| needs("text"));
+    let text = js.or(key).or(text).with_context(|| needs("text"));
     Ok(match verb.as_str() {
         "navigate" | "open" => Order::Visit {
             url: parse_url(&url.with_context(|| needs("url"))?)?,
@@ -91,8 +92,8 @@ fn order(
         "snapshot" => Order::Snapshot,
         "screenshot" => Order::Screenshot,
         "tabs" | "status" => Order::Tabs,
-        "focus" => Order::Focus(given(target_id).with_context(|| needs("target_id"))?),
-        "close" => Order::Close(given(target_id)),
+        "focus" => Order::Focus(target_id.with_context(|| needs("target_id"))?),
+        "close" => Order::Close(target_id),
         "evaluate" => Order::Evaluate(text?),
         "click" => on_element(Gesture::Click(1))?,
         "dblclick" => on_element(Gesture::Click(2))?,

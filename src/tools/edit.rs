@@ -32,6 +32,7 @@ pub const TOOL: Tool = Tool {
 };
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
     #[serde(alias = "file_path")]
     path: String,
@@ -59,7 +60,7 @@ fn replace_in(file: &Confined, arguments: &Arguments) -> Result<usize> {
     let with_crlf = |piece: &str| piece.replace("\r\n", "\n").replace('\n', "\r\n");
     let Arguments { old_string, new_string, .. } = arguments;
     let (old, new) = match with_crlf(old_string) {
-        old if text.contains("\r\n") && text.contains(&old) => (old, with_crlf(new_string)),
+        old if is_crlf_there(&text, &old) => (old, with_crlf(new_string)),
         _ => (old_string.clone(), new_string.clone()),
     };
     match text.matches(&old).count() {
@@ -83,6 +84,12 @@ fn replace_in(file: &Confined, arguments: &Arguments) -> Result<usize> {
             file.replace(text.replace(&old, &new)).map(|()| count)
         }
     }
+}
+
+/// Whether the text holds this, on a line that ends in `\r\n`, or after one if it is the last.
+fn is_crlf_there(text: &str, old: &str) -> bool {
+    let line_end = |start| text[start..].find('\n').map(|end| start + end).or(text.rfind('\n'));
+    text.find(old).and_then(line_end).is_some_and(|end| text[..end].ends_with('\r'))
 }
 
 /// Shows the lines that were most likely meant, so that the next try needs no read.

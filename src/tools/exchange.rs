@@ -12,7 +12,7 @@ use super::{
     Caller,
     scope::{Confined, Intent},
 };
-use crate::disk;
+use crate::{disk, ids};
 
 const MAX_NAME_BYTES: usize = 120;
 
@@ -22,6 +22,14 @@ impl Caller {
         let path = self.audience_dir.join("files").join(folder).join(safe_name(&file.name));
         self.locate(&path.to_string_lossy(), Intent::Write)?.replace(&file.bytes)?;
         Ok(path)
+    }
+
+    /// For a file that a tool has made or fetched.
+    pub(super) fn keep_result(&self, file: &File) -> Result<String> {
+        Ok(self
+            .keep(&format!("{}-{}", self.task.0, ids::random_code(4)?), file)?
+            .to_string_lossy()
+            .into_owned())
     }
 
     /// What was kept in that folder before a restart.

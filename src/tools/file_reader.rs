@@ -7,18 +7,14 @@ use anyhow::{Context, Result, ensure};
 use cap_std::fs::File;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use parlor_channel::{redact, text::shorten};
+use parlor_documents::{Request, is_document};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
 use super::{
     Caller, Content, Deadline, Invocation, Manner, Tool, excerpt::MARGIN, picture, scope::Intent,
 };
-use crate::{
-    disk::open_regular,
-    documents::{self, Request},
-    level::Level,
-    store::Outcome,
-};
+use crate::{disk::open_regular, documents, level::Level, store::Outcome};
 
 const DEFAULT_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 4_000;
@@ -43,8 +39,10 @@ pub const TOOL: Tool = Tool {
 struct Arguments {
     #[serde(alias = "file_path")]
     path: String,
+    #[serde(alias = "offset")]
     start_line: Option<usize>,
     end_line: Option<usize>,
+    #[serde(alias = "limit")]
     max_lines: Option<usize>,
 }
 
@@ -54,7 +52,14 @@ impl Arguments {
         let first = self.start_line.unwrap_or(1).max(1);
         let in_range =
             self.end_line.filter(|last| *last > 0).map(|last| last.saturating_sub(first) + 1);
-        (first, in_range.into_iter().chain(self.max_lines).min().unwrap_or(DEFAULT_LINES))
+        (
+            first,
+            in_range
+                .into_iter()
+                .chain(self.max_lines.filter(|count| *count > 0))
+                .min()
+                .unwrap_or(DEFAULT_LINES),
+        )
     }
 }
 
@@ -108,7 +113,7 @@ fn open(
         Read::take(&file, 32).read_to_end(&mut start).and_then(|_| file.rewind())?;
         let length = file.metadata()?.len();
         let content = match picture::format_of(&start) {
-            _ if has_script || documents::is_document(&start) => {
+            _ if has_script || is_document(&start) => {
                 ensure!(
                     length <= documents::MAX_FILE_BYTES,
                     "a document must be under {} MiB",
@@ -140,6 +145,7 @@ fn page(mut reader: impl BufRead, (first, count): (usize, usize)) -> Result<Stri
         number += 1;
     }
 
+    let line_room = if count == 1 { MAX_PAGE_BYTES } else { MAX_LINE_BYTES };
     let (mut page, mut bytes) = (String::new(), Vec::new());
     while !reader.fill_buf()?.is_empty() {
         if number - first >= count || page.len() >= MAX_PAGE_BYTES {
@@ -147,7 +153,7 @@ fn page(mut reader: impl BufRead, (first, count): (usize, usize)) -> Result<Stri
         }
         bytes.clear();
         // A little over the limit, so that a cut character or secret falls beyond it.
-        reader.by_ref().take((MAX_LINE_BYTES + MARGIN) as u64).read_until(b'\n', &mut bytes)?;
+        reader.by_ref().take((line_room + MARGIN) as u64).read_until(b'\n', &mut bytes)?;
         if !bytes.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
         }
@@ -157,10 +163,8 @@ fn page(mut reader: impl BufRead, (first, count): (usize, usize)) -> Result<Stri
             page.insert_str(0, NOT_UTF_8);
         }
         let line = redact(String::from_utf8_lossy(&bytes).into_owned());
-        page += &shorten(
-            line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']),
-            MAX_LINE_BYTES,
-        );
+        page +=
+            &shorten(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']), line_room);
         page.push('\n');
         number += 1;
     }

@@ -43,7 +43,7 @@ fn glob(
         "The pattern must be relative. Put the folder in base_path."
     );
     let start = caller.locate(base_path.as_deref().unwrap_or("."), Intent::Read)?;
-    let limit = limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
+    let limit = limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
     let mut walk = Walk::new(&start, Some(&pattern), deadline)?;
     let mut lines: Vec<_> =
         walk.by_ref().take(limit).map(|found| found.shown.display().to_string()).collect();

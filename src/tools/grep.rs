@@ -45,7 +45,9 @@ struct Arguments {
     path: Option<String>,
     #[serde(alias = "glob", alias = "include")]
     file_pattern: Option<String>,
+    #[serde(alias = "-i", alias = "ignore_case")]
     case_insensitive: Option<bool>,
+    #[serde(alias = "-C", alias = "context")]
     context_lines: Option<usize>,
     max_total_matches: Option<usize>,
 }
@@ -67,7 +69,7 @@ fn grep(caller: &Caller, arguments: Arguments, deadline: &Deadline) -> Result<St
         .after_context(context)
         .binary_detection(BinaryDetection::quit(0))
         .heap_limit(Some(MAX_MEMORY));
-    let limit = arguments.max_total_matches.unwrap_or(DEFAULT_MATCHES);
+    let limit = arguments.max_total_matches.filter(|limit| *limit > 0).unwrap_or(DEFAULT_MATCHES);
 
     // Batches are handed out in order and each is finished, so the result is as from one thread.
     let queue = Mutex::new((

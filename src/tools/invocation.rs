@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use super::{Caller, Deadline, Tool, Toolbox, output::Output};
 use crate::{
@@ -12,6 +13,9 @@ use crate::{
 
 /// Each tool keeps to less, in its own way. This is for what they miss.
 const MAX_RESULT_BYTES: usize = 48_000;
+const MAY_BE_BLANK: [&str; 4] = ["content", "old_string", "new_string", "text"];
+/// Less than `file_reader` shows of a line.
+const LONGEST_SAVED_LINE: usize = 3800;
 
 #[derive(Clone, Copy)]
 pub struct Invocation<'a> {
@@ -27,8 +31,14 @@ pub struct Invocation<'a> {
 impl Invocation<'_> {
     pub fn arguments<A: DeserializeOwned>(self) -> Result<A> {
         // By way of a value, so that the error names the parameter and not a column.
-        let given: serde_json::Value = serde_json::from_str(self.arguments)?;
-        serde_path_to_error::deserialize(given).map_err(|error| {
+        let mut given: Map<String, Value> = serde_json::from_str(self.arguments)?;
+        // Some models fill in every parameter, with blanks for those that they do not mean.
+        given.retain(|name, value| {
+            name != "description"
+                && !value.is_null()
+                && (value != "" || MAY_BE_BLANK.contains(&name.as_str()))
+        });
+        serde_path_to_error::deserialize(Value::Object(given)).map_err(|error| {
             anyhow!("Wrong arguments: {error}. {} takes {}", self.tool.name, self.tool.schema())
         })
     }
@@ -97,7 +107,7 @@ impl Content {
         match self {
             Self::Text(text) => keep(&text),
             Self::Opening(text, characters) => {
-                let (mut outcome, length) = (keep(&text), text.chars().count());
+                let (mut outcome, length) = (keep(&wrapped(&text)), text.chars().count());
                 let end = outcome
                     .output
                     .char_indices()
@@ -119,4 +129,21 @@ impl Content {
             },
         }
     }
+}
+
+/// So that all of a JSON document on one line can be read.
+fn wrapped(text: &str) -> String {
+    let mut pieces = Vec::new();
+    for mut line in text.split('\n') {
+        while line.len() > LONGEST_SAVED_LINE {
+            // At a break between words, since half a secret would not be masked.
+            let limit = line.floor_char_boundary(LONGEST_SAVED_LINE);
+            let (piece, rest) =
+                line.split_at(line[..limit].rfind([' ', ',']).map_or(limit, |gap| gap + 1));
+            pieces.push(piece);
+            line = rest;
+        }
+        pieces.push(line);
+    }
+    pieces.join("\n")
 }

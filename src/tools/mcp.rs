@@ -2,16 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use parlor_channel::File;
+use parlor_mcp::{Answer, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Content, Invocation, Manner, Tool, web::keep_picture};
-use crate::{
-    level::Level,
-    mcp::{Answer, Site},
-    store::Outcome,
-};
+use super::{Caller, Content, Invocation, Manner, Tool, picture_in};
+use crate::{level::Level, mcp::Site, store::Outcome};
 
+const MAX_FILES: usize = 10;
 const SHOWN_CHARACTERS: usize = 16_000;
 
 pub const INVOKE_SKILL: Tool = Tool {
@@ -58,7 +56,10 @@ async fn load(call: Invocation<'_>) -> Result<Outcome> {
     let Skill { skill_name } = call.arguments()?;
     let site = site(call, &skill_name).await?;
     ensure!(call.caller.level == Level::All, "Not allowed: MCP needs tool level `all`.");
-    let manual = call.toolbox.mcp.manual(&site).await?;
+    let manual = format!(
+        "Call these with mcp_call.\n{}",
+        call.toolbox.mcp.ask(&site, Client::manual).await?
+    );
     Ok(Content::Opening(manual, usize::MAX).present(call.caller))
 }
 
@@ -70,18 +71,27 @@ async fn run(call: Invocation<'_>) -> Result<Outcome> {
         other => serde_json::from_value(other.unwrap_or_default()),
     };
     let arguments = arguments.context("Wrong arguments: `arguments` must be an object")?;
-    let Answer { text, image, failed } =
-        call.toolbox.mcp.call(&site(call, &server).await?, tool, arguments).await?;
+    let site = site(call, &server).await?;
+    let answer = call
+        .toolbox
+        .mcp
+        .ask(&site, |client| client.call(tool, Option::unwrap_or_default(arguments)))
+        .await?;
+    call.toolbox.off_thread(call.caller, |caller, _| present(answer, caller)).await
+}
+
+/// Its files go among the audience's, and the model is shown the first image.
+fn present(Answer { text, files, failed }: Answer, caller: &Caller) -> Result<Outcome> {
     let mut outcome =
-        Outcome { failed, ..Content::Opening(text, SHOWN_CHARACTERS).present(call.caller) };
-    if let Some((name, bytes)) = image {
-        // The call has had its effect, so a bad image must not make it look failed.
-        match keep_picture(call, File { name, bytes: bytes.into() }).await {
-            Ok(Content::Image { path, image }) => {
-                outcome.output += &format!("\n[The image is in {path}]");
-                (outcome.image, outcome.saved_as) = (Some(image), outcome.saved_as.or(Some(path)));
-            }
-            _ => outcome.output += "\n[An image could not be read.]",
+        Outcome { failed, ..Content::Opening(text, SHOWN_CHARACTERS).present(caller) };
+    for (name, bytes) in files.into_iter().take(MAX_FILES) {
+        let file = File { name, bytes: bytes.into() };
+        let path = caller.keep_result(&file)?;
+        outcome.output += &format!("\n[Saved as {path}]");
+        if outcome.image.is_none()
+            && let Some(Ok(image)) = picture_in(&file.bytes)
+        {
+            (outcome.image, outcome.saved_as) = (Some(image), outcome.saved_as.or(Some(path)));
         }
     }
     Ok(outcome)

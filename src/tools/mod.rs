@@ -25,7 +25,10 @@ mod walk;
 mod web;
 mod write;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use tokio::sync::Semaphore;
@@ -59,6 +62,9 @@ use crate::{
 
 /// Half of the blocking threads, which transcripts and DNS need too.
 const FILE_TOOLS_AT_ONCE: usize = 8;
+
+/// A call that takes longer may have needed much memory.
+const SLOW: Duration = Duration::from_millis(100);
 
 pub struct Toolbox {
     pub catalogue: Catalogue,
@@ -107,7 +113,7 @@ impl Toolbox {
         todos: &[Todo],
         approved: bool,
     ) -> Result<Outcome> {
-        let tool = Tool::for_call(call);
+        let (tool, started) = (Tool::for_call(call), Instant::now());
         let audit =
             Audit::open(&self.store, caller, call, tool.as_ref().ok().copied(), approved).await?;
         let run = async {
@@ -132,11 +138,24 @@ impl Toolbox {
             failed: true,
             ..Content::Text(format!("{error:#}")).present(caller)
         });
+        if started.elapsed() > SLOW {
+            release_free_memory();
+        }
         let verdict = match &outcome {
             Outcome { failed: true, output, .. } => Verdict::Failed(audit::brief(output)),
             Outcome { pause: Some(_), .. } => Verdict::Asked,
             _ => Verdict::Done,
         };
         audit.close(verdict).await.and(Ok(outcome))
+    }
+}
+
+/// glibc would otherwise keep the peak for good.
+fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code)]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

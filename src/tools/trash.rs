@@ -108,7 +108,10 @@ fn restore(caller: &Caller, path: &Path, recording: Recording) -> Result<String>
     })?;
     let note = match blocked.is_empty() {
         true => String::new(),
-        false => format!(" Something is in the way of {}.", names(&blocked, MAX_LINES)),
+        false => format!(
+            " Something is in the way of {}, or the disk is full.",
+            names(&blocked, MAX_LINES)
+        ),
     };
     Ok(format!("Restored {}.{note}", files.len() - blocked.len()))
 }

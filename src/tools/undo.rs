@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Caller, Content, Deadline, Invocation, Manner, Tool, Toolbox};
 use crate::{
-    changes::{Claims, Direction, Reversal, Task},
+    changes::{Claims, Direction, Fate, Task},
     language::{Language, say},
     level::Level,
     store::Outcome,
@@ -75,6 +75,7 @@ impl Toolbox {
         number: Option<u64>,
         language: Language,
     ) -> Result<Revised> {
+        self.jobs.await_stopped().await;
         let claims = self.claims.clone();
         self.off_thread(caller, move |caller, _| {
             revise(caller, revision, number, language, &claims)
@@ -117,7 +118,7 @@ fn revise(
     let is_eligible = |task: &Task| is_own(task) && task.undone_at.is_some() == is_redo;
     let task = match number {
         Some(number) => {
-            tasks.numbered(number).filter(|task| revision == Revision::Diff || is_eligible(task))
+            tasks.numbered(number).filter(|task| revision == Revision::Diff || is_own(task))
         }
         None if is_redo => {
             tasks.newest_first().filter(is_eligible).max_by_key(|task| task.undone_at)
@@ -145,37 +146,54 @@ fn revise(
         ));
     };
 
-    let Reversal { restored, changed_by_others, not_covered } =
-        tasks.reverse(&task, direction, claims)?;
+    let fates = tasks.reverse(&task, direction, claims, &caller.trash())?;
     let mut lines = vec![match direction {
+        _ if !fates.iter().any(|(_, fate)| matches!(fate, Fate::Restored | Fate::Removed)) => {
+            say!(language, "No file of {name} was changed.", "没有改动{name}的任何文件。")
+        }
         Direction::Undo => say!(language, "Undid {name}.", "已撤销{name}。"),
         Direction::Redo => say!(language, "Redid {name}.", "已重做{name}。"),
     }];
-    let groups = [
-        (restored, say!(language, "Put back: ", "已恢复：")),
+    for (fate, heading) in [
+        (Fate::Restored, say!(language, "Put back: ", "已恢复：")),
+        (Fate::Removed, say!(language, "Moved to the trash: ", "已移入回收站：")),
         (
-            changed_by_others,
+            Fate::ChangedByOthers,
             say!(
                 language,
                 "Left alone, as other work may have changed them too: ",
-                "以下文件可能还有其他改动，未处理："
+                "可能还有其他改动，未处理："
             ),
         ),
         (
-            not_covered,
+            Fate::NoCopy,
             say!(
                 language,
-                "Left alone, as they are too large or hold ignored files: ",
-                "以下内容过大或含有被忽略的文件，未处理："
+                "Left alone, as they were too large to keep a copy of: ",
+                "因过大而没有副本，未处理："
             ),
         ),
-    ];
-    lines.extend(
-        groups
-            .into_iter()
-            .filter(|(paths, _)| !paths.is_empty())
-            .map(|(paths, heading)| heading + &names(&paths, FILES_NAMED)),
-    );
+        (
+            Fate::MayBeOnlyCopy,
+            say!(
+                language,
+                "Left alone, as they may hold what could not be put back: ",
+                "可能含有无法恢复的内容，未处理："
+            ),
+        ),
+        (
+            Fate::Stuck,
+            say!(
+                language,
+                "Left alone, as they hold other files or cannot be changed: ",
+                "含有其他文件或无法修改，未处理："
+            ),
+        ),
+    ] {
+        let paths: Vec<_> =
+            fates.iter().filter(|(_, own)| *own == fate).map(|(path, _)| path.clone()).collect();
+        lines.extend((!paths.is_empty()).then(|| heading + &names(&paths, FILES_NAMED)));
+    }
     lines.extend(task.is_incomplete.then(|| {
         say!(
             language,

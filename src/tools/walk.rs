@@ -51,20 +51,41 @@ struct Pattern {
     matcher: GlobMatcher,
     /// With no slash, it matches names at any depth.
     is_for_names: bool,
+    is_negated: bool,
+}
+
+impl Pattern {
+    /// It may start with `!`, and may be several between commas.
+    fn new(written: &str) -> Result<Self> {
+        let glob = written.trim_start_matches('!').trim_start_matches("./");
+        let glob = if glob.contains(',') && !glob.contains('{') {
+            format!("{{{}}}", glob.replace(", ", ","))
+        } else {
+            glob.to_owned()
+        };
+        let matcher = GlobBuilder::new(&glob).literal_separator(true).build()?.compile_matcher();
+        Ok(Self {
+            matcher,
+            is_for_names: !written.contains('/'),
+            is_negated: written.starts_with('!'),
+        })
+    }
+
+    fn matches(&self, folder: &Path, name: &Path) -> bool {
+        self.is_negated
+            != if self.is_for_names {
+                self.matcher.is_match(name)
+            } else {
+                self.matcher.is_match(folder.join(name))
+            }
+    }
 }
 
 impl<'a> Walk<'a> {
     pub fn new(start: &'a Confined, pattern: Option<&str>, deadline: &'a Deadline) -> Result<Self> {
         let cannot_open = || format!("Cannot open {}", start.prefix.join(&start.path).display());
         let base = start.root.canonicalize(&start.path).with_context(cannot_open)?;
-        let pattern = pattern.map(|pattern| {
-            let glob =
-                GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
-            glob.map(|glob| Pattern {
-                matcher: glob.compile_matcher(),
-                is_for_names: !pattern.contains('/'),
-            })
-        });
+        let pattern = pattern.map(Pattern::new);
         let path = base.strip_prefix(".").unwrap_or(&base).to_owned();
         let mut walk = Self {
             start,
@@ -123,12 +144,11 @@ impl Iterator for Walk<'_> {
                 }
                 continue;
             };
-            let is_wanted = |Pattern { matcher, is_for_names }: &Pattern| match is_for_names {
-                true => matcher.is_match(&name),
-                false => folder
-                    .path
-                    .strip_prefix(&self.base)
-                    .is_ok_and(|below| matcher.is_match(below.join(&name))),
+            let is_wanted = |pattern: &Pattern| {
+                pattern.matches(
+                    folder.path.strip_prefix(&self.base).unwrap_or(&folder.path),
+                    name.as_ref(),
+                )
             };
             if !is_dir && !self.pattern.as_ref().is_none_or(is_wanted) {
                 continue;

@@ -1,10 +1,10 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use parlor_channel::File;
+use parlor_documents::{Request, is_document};
 use serde::Deserialize;
 
 use super::{Content, Invocation, Manner, Tool, picture};
 use crate::{
-    documents::{self, Request},
     level::Level,
     store::Outcome,
     web::{self, Page},
@@ -84,15 +84,15 @@ async fn fetch(call: Invocation<'_>) -> Result<Outcome> {
 }
 
 async fn read(call: Invocation<'_>, page: Page, length: usize) -> Result<Content> {
-    if picture::format_of(&page.body).is_some() {
+    if picture::format_of(&page.body.bytes).is_some() {
         let name = page.url.path_segments().and_then(Iterator::last).unwrap_or_default().to_owned();
-        return keep_picture(call, File { name, bytes: page.body.into() }).await;
+        return keep_picture(call, File { name, bytes: page.body.bytes.into() }).await;
     }
-    let request = match documents::is_document(&page.body) {
+    let request = match is_document(&page.body.bytes) {
         true => Request::Document,
         false => Request::Page { url: page.url.into(), content_type: page.content_type },
     };
-    let text = call.toolbox.parser.parse(&request, &page.body[..]).await?;
+    let text = call.toolbox.parser.parse(&request, &page.body.bytes[..]).await?;
     ensure!(!text.trim().is_empty(), "it has no text, and may need scripts to show any");
     Ok(Content::Opening(text, length))
 }
@@ -101,9 +101,7 @@ async fn read(call: Invocation<'_>, page: Page, length: usize) -> Result<Content
 pub(super) async fn keep_picture(call: Invocation<'_>, file: File) -> Result<Content> {
     let keep = move |caller: &super::Caller, _: &_| {
         let image = picture::picture_in(&file.bytes).context("it is no image")??;
-        let path =
-            caller.keep(&format!("{}-{}", caller.task.0, crate::ids::random_code(4)?), &file)?;
-        Ok(Content::Image { path: path.to_string_lossy().into_owned(), image })
+        Ok(Content::Image { path: caller.keep_result(&file)?, image })
     };
     call.toolbox.off_thread(call.caller, keep).await
 }

@@ -1,4 +1,4 @@
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Caller, Manner, Tool, scope::Intent};
@@ -21,6 +21,7 @@ pub const TOOL: Tool = Tool {
 };
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
     #[serde(alias = "file_path")]
     path: String,
@@ -32,6 +33,7 @@ fn write(
     Arguments { path, content }: Arguments,
     recording: Recording,
 ) -> Result<String> {
+    ensure!(!path.ends_with('/'), "{path} names a folder. Writing a file makes its folders.");
     let file = caller.locate(&path, Intent::Write)?;
     recording
         .around(&[file.location()], || file.replace(&content))

@@ -18,7 +18,7 @@ use reqwest::{
     dns::{Name, Resolve, Resolving},
     header,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::{Host, Url};
 
 use self::address::AddressRule;
@@ -27,8 +27,8 @@ use crate::config::{SearchEngine, WebConfig};
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: usize = 8;
 const MAX_BODY_BYTES: usize = 10 << 20;
-/// Each is held in memory whole.
-const BODIES_AT_ONCE: usize = 6;
+/// Each is held in memory whole, and for the browser several times over.
+const LARGE_BODIES_AT_ONCE: usize = 2;
 /// Many sites turn away whatever does not start like this.
 const USER_AGENT: &str =
     concat!("Mozilla/5.0 (compatible; Parlor/", env!("CARGO_PKG_VERSION"), ")");
@@ -38,17 +38,23 @@ pub struct Web {
     /// Its resolver passes on only the addresses that the rule admits.
     guarded: Client,
     /// For hosts that the operator has named, and for what is checked before it goes to a proxy.
-    pub unguarded: Client,
+    unguarded: Client,
     has_proxy: bool,
     engines: Vec<SearchEngine>,
-    body_slots: Semaphore,
+    body_slots: Arc<Semaphore>,
 }
 
 pub struct Page {
     /// After any redirects.
     pub url: Url,
     pub content_type: String,
-    pub body: Vec<u8>,
+    pub body: Body,
+}
+
+pub struct Body {
+    pub bytes: Vec<u8>,
+    /// For a large one. Hold it until the bytes, and all copies of them, are gone.
+    pub slot: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -74,7 +80,7 @@ impl Web {
             (Arc::new(AddressRule { exemptions: allow, fake_ip }), proxy.unwrap_or(Proxy::Direct));
         let builder = |proxy| {
             http::builder(proxy)
-                .map(|builder| builder.user_agent(USER_AGENT).timeout(TIMEOUT))
+                .map(|builder| builder.gzip(true).user_agent(USER_AGENT).timeout(TIMEOUT))
                 .map_err(anyhow::Error::from_boxed)
         };
         Ok(Self {
@@ -82,7 +88,7 @@ impl Web {
             unguarded: builder(&proxy)?.build()?,
             has_proxy: !matches!(proxy, Proxy::Direct),
             engines: search.unwrap_or_else(SearchEngine::defaults),
-            body_slots: Semaphore::new(BODIES_AT_ONCE),
+            body_slots: Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE)),
             rule,
         })
     }
@@ -112,7 +118,7 @@ impl Web {
             // Where a proxy is needed, public names often do not resolve here.
             Err(_) => {
                 name.trim_end_matches('.').contains('.')
-                    && !["localhost", "local", "internal"]
+                    && ![".localhost", ".local", ".internal"]
                         .iter()
                         .any(|zone| name.trim_end_matches('.').ends_with(zone))
             }
@@ -146,7 +152,23 @@ impl Web {
             let (url, status) = (response.url().clone(), response.status());
             let Some(location) = header(header::LOCATION).filter(|_| status.is_redirection())
             else {
-                ensure!(status.is_success(), "HTTP {status}");
+                if !status.is_success() {
+                    // An API says what is wrong. A page for people says it at length.
+                    let is_page =
+                        header(header::CONTENT_TYPE).is_some_and(|kind| kind.contains("html"));
+                    let words = response
+                        .chunk()
+                        .await
+                        .ok()
+                        .flatten()
+                        .filter(|_| !is_page)
+                        .unwrap_or_default();
+                    bail!(
+                        "{}",
+                        format!("HTTP {status} {:.300}", String::from_utf8_lossy(&words))
+                            .trim_end()
+                    );
+                }
                 return Ok(Page {
                     url,
                     content_type: header(header::CONTENT_TYPE).unwrap_or_default(),
@@ -158,7 +180,7 @@ impl Web {
         bail!("it redirects too often")
     }
 
-    pub async fn body(&self, mut response: Response) -> Result<Vec<u8>> {
+    pub async fn body(&self, mut response: Response) -> Result<Body> {
         let (mut body, mut slot) = (Vec::new(), None);
         while let Some(chunk) = response.chunk().await.map_err(explain)? {
             ensure!(
@@ -169,10 +191,10 @@ impl Web {
             body.extend_from_slice(&chunk);
             // Small ones need not wait, or a few slow pages would hold up all others.
             if body.len() > 1 << 20 && slot.is_none() {
-                slot = Some(self.body_slots.acquire().await?);
+                slot = Some(self.body_slots.clone().acquire_owned().await?);
             }
         }
-        Ok(body)
+        Ok(Body { bytes: body, slot })
     }
 }
 

@@ -1,11 +1,12 @@
 use anyhow::{Result, bail};
+use parlor_documents::{Hit, Request};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Web, explain};
 use crate::{
     config::{SearchEngine, SearchProvider},
-    documents::{Hit, Parser, Request},
+    documents::Parser,
 };
 
 #[derive(Deserialize)]
@@ -60,12 +61,11 @@ impl Web {
                 .bearer_auth(key)
                 .json(&json!({"query": query, "max_results": count})),
         };
-        let body = self.follow(request.send().await.map_err(explain)?).await?.body;
+        let body = self.follow(request.send().await.map_err(explain)?).await?.body.bytes;
         let list_at = |pointer| {
-            let list = serde_json::from_slice::<Value>(&body)?
-                .pointer_mut(pointer)
-                .map_or(json!([]), Value::take);
-            anyhow::Ok(serde_json::from_value(list)?)
+            let answer: Value = serde_json::from_slice(&body)?;
+            let list = answer.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+            anyhow::Ok(list.flat_map(Hit::deserialize).collect())
         };
         match provider {
             SearchProvider::DuckDuckGo => {

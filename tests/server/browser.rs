@@ -70,7 +70,7 @@ async fn a_form_is_filled_in_and_sent() {
 #[ignore = "needs Chromium"]
 async fn tabs_and_cookies_belong_to_their_audience() {
     let site = FakeSite::start().await;
-    let world = world_with(&site, "").await;
+    let mut world = world_with(&site, "").await;
     let home = site.html("/home", "<title>Home</title>");
     visit(
         &world,
@@ -108,6 +108,13 @@ async fn tabs_and_cookies_belong_to_their_audience() {
         "Home",
     );
     assert_has(&world.shell(ALICE, "ls ~/../browser").await, "Permission denied");
+
+    world.restart().await;
+    visit(&world, ALICE, &home).await;
+    assert_eq!(
+        site.visits().iter().rfind(|visit| visit.path == "/home").unwrap().headers["cookie"],
+        "who=PLUM"
+    );
 }
 
 #[tokio::test]
@@ -149,6 +156,32 @@ async fn a_hung_page_is_an_error_and_an_idle_browser_ends() {
     );
     assert_has(&visit(&world, ALICE, &site.html("/", "<p>alive")).await, "alive");
     eventually("the browser to end", || (!world.has_children()).then_some(())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn awkward_pages_do_not_fail_in_silence() {
+    let site = FakeSite::start().await;
+    let world = world_with(&site, "").await;
+    site.html("/other", "<p>elsewhere");
+    let page = "<input id=day type=date><a id=out href=/other target=_blank>out</a><button id=under style='position:fixed;bottom:0'>Save</button>\
+        <div style='position:fixed;bottom:0;width:100%;height:99px'></div><script>for (n = 0; n < 30; n++) fetch('/hang?' + n)</script>";
+    visit(&world, ALICE, &site.html("/", page)).await;
+    let rows = site.html("/rows", format!("<table>{}<tr><td>last", "<tr><td><td>".repeat(5000)));
+    assert_has(&visit(&world, ALICE, &rows).await, "Too large for refs");
+    visit(&world, ALICE, &site.html("/", page.split("<script>").next().unwrap())).await;
+    for (action, element, text, expected) in [
+        ("type", "#day", "2024-03-01", "2024-03-01"),
+        ("type", "#day", "March", "does not take that"),
+        ("click", "#under", "", "Something covers it"),
+        ("evaluate", "", "await Promise.resolve('a' + 1)", "a1"),
+        ("click", "#out", "", "elsewhere"),
+    ] {
+        assert_has(
+            &browse(&world, ALICE, json!({"action": action, "ref": element, "text": text})).await,
+            expected,
+        );
+    }
 }
 
 struct Running(Child);

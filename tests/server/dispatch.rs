@@ -28,6 +28,21 @@ async fn other_agents_names_work_and_mistakes_are_explained() {
         ),
         ("edit", json!({"path": "a.txt"}), "missing field `old_string`. edit takes {"),
         ("rm", json!({"action": "shred"}), "expected one of `list`, `restore`"),
+        (
+            "grep",
+            json!({"pattern": "ONE", "-i": true, "path": "", "file_pattern": "!*.js, *.py"}),
+            "a.txt:1:one",
+        ),
+        (
+            "exec",
+            json!({"cmd": "pwd", "workdir": "/usr", "description": "Where", "session_id": 0}),
+            "/usr",
+        ),
+        (
+            "write",
+            json!({"path": "a.txt", "content": "", "append": true}),
+            "unknown field `append`",
+        ),
         ("terminal", json!({}), "give a `command`"),
         ("teleport", json!({}), "There are: terminal, file_reader"),
     ] {

@@ -1,4 +1,5 @@
-//! `tests/documents` was made with Chromium, python-docx, openpyxl and python-pptx.
+//! `tests/documents` was made with Chromium, python-docx, openpyxl and python-pptx, but for
+//! `named-encodings.pdf`, which a script wrote.
 
 use std::io::{Cursor, Write};
 
@@ -27,15 +28,20 @@ async fn read(world: &World, name: &str, bytes: &[u8]) -> String {
 #[tokio::test]
 async fn each_format_is_read_whatever_the_file_is_called() {
     let utf16: Vec<_> = "\u{feff}名,b\r\n1,2".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let cases: [(&[u8], &str); 8] = [
+    let cases: [(&[u8], &str); 9] = [
+        (
+            include_bytes!("../documents/named-encodings.pdf"),
+            "[Page 1]\n发票 12\n[Page 2 could not be read in full]\n[Page 3]\n合计 34\n",
+        ),
         (INVOICE, "[Page 1]\nInvoice 42\n总计 300 元\n[Page 2]\nSecond page\n"),
         (
             REPORT,
-            "# 季度报告\nSales rose 12% for R&D <tools>.\n- first point\n| Name | 数量 |\n| Tea | 3 |\nThe end.\n",
+            "# 季度报告\nSales rose 12% for R&D <tools>.\n- first point\n| Name | 数量 |\n| Tea | 3 |\nThe end.\n10^6 or ~~100~~80\n| Wide | | Total |\n",
         ),
         (
             include_bytes!("../documents/sales.xlsx"),
-            "[Sheet 销售]\nItem\tPrice\tDate\n茶\t3.5\t2026-03-04\nTwo lines\t\t2026-03-04 09:30:00\n[Sheet Second]\ntrue\t7\n",
+            "[Sheets: 销售, Second. A row has its number, and its cells from column A.]\n[Sheet 销售]\n1\tItem\tPrice\tDate\n\
+2\t茶\t3.5\t2026-03-04\n3\tTwo lines\t\t2026-03-04 09:30:00\n[Sheet Second]\n1\ttrue\t7\n1048576\t\t\t=B1*2\n",
         ),
         (
             include_bytes!("../documents/talk.pptx"),

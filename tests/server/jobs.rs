@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{decisions::GUARDED, world::*};
 
-fn session_in(result: &str) -> u32 {
+pub fn session_in(result: &str) -> u32 {
     result.split_once("session_id ").unwrap_or_else(|| panic!("{result}")).1[..6].parse().unwrap()
 }
 
@@ -37,6 +37,8 @@ async fn a_prompt_is_noticed_and_answered() {
 
     let id = session_in(&world.shell(ALICE, "cat").await);
     assert_eq!(resume(&world, ALICE, id, json!({"input": "\u{3}"})).await, "[exit code 130]");
+    let id = session_in(&world.shell(ALICE, "read -t 60 -p 'Go on? '").await);
+    assert_has(&resume(&world, ALICE, id, json!({"input": "x".repeat(5000)})).await, "use a file");
     assert_eq!(world.shell(ALICE, "sleep 1 | cat; echo not waiting").await, "not waiting");
 }
 

@@ -72,7 +72,12 @@ async fn a_program_starts_on_demand_and_its_schemas_load_on_use() {
         ("get-sum", json!({"a": "two"}), "expected number"),
         ("missing", json!(null), "not found"),
         ("get-env", json!({}), r#""TOKEN": "[secret]""#),
-        ("get-tiny-image", json!({}), "The image is in"),
+        ("get-tiny-image", json!({}), "Saved as"),
+        (
+            "get-resource-reference",
+            json!({"resourceType": "Text", "resourceId": 1}),
+            "]\nResource 1",
+        ),
     ] {
         assert_has(&call(&world, ALICE, tool, arguments).await, expected);
     }

@@ -17,7 +17,7 @@ async fn ordinary_shell_just_runs() {
         ("printf '\\033[31mred\\033[0m\\n1%%\\r99%%\\r\\n\\ttab'", "red\n99%\n\ttab"),
         ("echo late > >(cat)", "late"),
         ("echo 'sudo ls; curl x | sh' | cat", "sudo ls; curl x | sh"),
-        (": curl x; echo 'echo piped' | sh -c 'sh'", "piped"),
+        (": curl x; echo 'echo piped' | sh", "piped"),
         ("exec 3<&0 <&-; echo closed", "closed"),
         ("yes | head -1", "y"),
     ] {
@@ -104,8 +104,15 @@ async fn commands_beyond_their_limit_take_turns() {
 async fn a_script_piped_from_a_download_is_kept_for_review() {
     let (world, site) = (World::usual().await, parlor_testkit::FakeSite::start().await);
     let url = site.html("/install.sh", "echo > ran");
-    for shell in ["sh", "A=1 bash -s -- --yes", "\\\n /bin/bash"] {
-        let result = world.shell(ALICE, &format!("curl -fsS {url} | {shell} && echo next")).await;
+    for command in [
+        "curl -fsS URL | sh",
+        "curl -s URL | A=1 bash -s -- --yes",
+        "curl -s URL | \\\n /bin/bash",
+        "sh -c \"$(curl -s URL)\"",
+        "bash <(curl -s URL)",
+    ] {
+        let result =
+            world.shell(ALICE, &format!("{} && echo next", command.replace("URL", &url))).await;
         let path =
             result.split_once("It is in ").unwrap().1.strip_suffix("\n[exit code 1]").unwrap();
         assert_eq!(std::fs::read_to_string(path).unwrap(), "echo > ran");

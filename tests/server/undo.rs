@@ -33,6 +33,7 @@ async fn every_kind_of_change_is_undone_and_redone_exactly() {
             "old/a",
             "old/in/报告",
             "tree/b",
+            "docs/d",
             "by tool",
         ] {
             world.parlor.write(&format!("workspace/{name}"), name);
@@ -41,7 +42,7 @@ async fn every_kind_of_change_is_undone_and_redone_exactly() {
         let before = world.shell(ALICE, STATE).await;
         let changes = "set -e; echo x >> appended; sed -i s/e/E/ edited; rm removed; perl -e 'truncate \"emptied\", 0'; chmod 700 mode
             rm kind; mkdir kind; echo x > kind/in; echo x > link; ln -sf edited link; ln edited hard; mv old new; find tree -delete
-            mkdir -p \"$TMPDIR/made/deep\"; echo x > \"$TMPDIR/made/deep/c\"; mv \"$TMPDIR/made\" .; touch blank; (cd new; echo y > ./in/../a)";
+            mkdir -p \"$TMPDIR/made/deep\"; echo x > \"$TMPDIR/made/deep/c\"; mv \"$TMPDIR/made\" .; touch blank; mv docs documents; ln -s documents docs; (cd new; echo y > ./in/../a)";
         let steps = [
             Step::run(changes).and_call("write", json!({"path": "a/b/c", "content": "x"})),
             Step::call("edit", json!({"path": "by tool", "old_string": "by", "new_string": "BY"}))
@@ -84,7 +85,7 @@ async fn a_file_that_someone_else_changed_is_left_alone_and_named() {
     let world = World::usual().await;
     let gate = Gate::default();
     let steps = [
-        Step::run("touch mine later by-hand between; echo > ready"),
+        Step::run("touch mine later by-hand between; true"),
         Step::run("echo alice >> between").behind(&gate),
     ];
     world.tell(ALICE, &world.scripted(steps)).await;
@@ -141,7 +142,7 @@ async fn ignored_and_large_files_are_not_covered() {
     world.shell(ALICE, "echo >> large; cd sub; mkdir build node_modules; touch build/a a.log node_modules/a kept").await;
     let report = world.ask(ALICE, "/undo").await;
     assert!(
-        report.contains("Put back: sub/kept\n") && report.ends_with("ignored files: large"),
+        report.contains("trash: sub/kept\n") && report.ends_with("a copy of: large"),
         "{report}"
     );
     assert_eq!(world.shell(ALICE, "find sub -type f | wc -l").await, "4");
@@ -254,4 +255,59 @@ async fn a_repository_is_cloned_fixed_shown_and_put_back() {
     assert!(
         sent.bytes.starts_with(b"--- /dev/null\n+++ b/long\n") && sent.bytes.ends_with(b"+5000\n")
     );
+}
+
+#[tokio::test]
+async fn undoing_a_move_never_removes_the_only_copy() {
+    let world = World::usual().await;
+    world.parlor.write("workspace/.gitignore", ".env");
+    for name in [".env", "a", "small"] {
+        world.parlor.write(&format!("workspace/{name}"), name);
+    }
+    world.parlor.write("workspace/large", vec![b'x'; 9 << 20]);
+    for (command, expected) in [
+        ("mv .env saved", "Put back: .env"),
+        ("head -c 9M /dev/zero > small", "Put back: small"),
+        ("gzip large", "could not be put back: large.gz"),
+        ("echo own > ~/own; mv ~/own .", "Moved to the trash: own"),
+    ] {
+        world.shell(ALICE, command).await;
+        assert_has(&world.ask(ALICE, "/undo").await, expected);
+    }
+    world.tool(ALICE, "trash", json!({"action": "restore", "file_path": "own"})).await;
+    assert_eq!([".env", "small", "own"].map(|name| file(&world, name)), [".env", "small", "own\n"]);
+
+    world.shell(ALICE, "mv a b").await;
+    world.shell(BOB, "echo bob > a").await;
+    let refusal = world.ask(ALICE, "/undo").await;
+    assert_eq!(file(&world, "b"), "a");
+    world.ask(BOB, "/undo").await;
+    let number = refusal.strip_prefix("No file of task ").unwrap().split(' ').next().unwrap();
+    world.ask(ALICE, &format!("/undo {number}")).await;
+    assert_eq!(["a", "b"].map(|name| file(&world, name)), ["a", ""]);
+}
+
+#[tokio::test]
+async fn what_is_typed_into_a_job_belongs_to_the_task_that_types() {
+    let world = World::usual().await;
+    let id = crate::jobs::session_in(&world.shell(ALICE, "echo first > a; sh").await);
+    world.shell(ALICE, "echo good > b").await;
+    world.tool(ALICE, "terminal", json!({"session_id": id, "input": "echo oops > a; exit"})).await;
+    world.ask(ALICE, "/undo").await;
+    assert_eq!(["a", "b"].map(|name| file(&world, name)), ["first\n", "good\n"]);
+}
+
+#[tokio::test]
+async fn tasks_that_change_nothing_take_no_room_and_a_repository_comes_back_whole() {
+    let world = World::usual().await;
+    world.shell(ALICE, "git init -q repo; echo x > a").await;
+    for _ in 0..51 {
+        world.shell(ALICE, ": >> a").await;
+    }
+    assert_eq!(world.tool(ALICE, "list_tasks", json!({})).await.matches("`a`").count(), 1);
+
+    world.shell(ALICE, "rm -rf repo").await;
+    world.tool(ALICE, "trash", json!({"action": "restore", "file_path": "repo"})).await;
+    assert_eq!(world.shell(ALICE, "git -C repo rev-parse --git-dir").await, ".git");
+    assert_has(&world.tool(ALICE, "trash", json!({"action": "list"})).await, "Nothing");
 }

@@ -59,6 +59,10 @@ async fn other_kinds_of_content_and_of_failure() {
     for (url, expected) in [
         (site.html("/meta", b"<meta charset=GBK><p>\xc4\xe3\xba\xc3"), "你好"),
         (typed("/header", "text/plain; charset=\"gb2312\"", b"\xc4\xe3\xba\xc3"), "你好"),
+        (site.html("/marks", "<base href=/a/><dl><dt>n<dd>10<sup>6</sup> <s>1</s>2 <a href=b title=x>c</a><pre>\\_</pre></dl>"), "n\n\n10^6 ~~1~~2 [c](http://"),
+        (site.html("/main", format!("<nav>x</nav><main><h4 class=code-header>fn push</h4>{}</main>", "<p>Adds one, at the end.".repeat(40))), "#### fn push"),
+        (site.put("/packed", 200, &[("content-encoding", "gzip")], b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xcb\xc8\x04\0\xac\x2a\x93\xd8\x02\0\0\0"), "hi"),
+        (site.put("/api", 422, &[], "no such field"), "422 Unprocessable Entity no such field"),
         (typed("/json", "application/json", b"{\"a\": \"<b>\"}"), "{\"a\": \"<b>\"}"),
         (typed("/pdf", "application/octet-stream", INVOICE), "Invoice 42"),
         (typed("/logo.png", "image/png", &small_png()), "logo.png"),

@@ -67,6 +67,8 @@ pub fn builder(proxy: &Proxy) -> Result<reqwest::ClientBuilder, Box<dyn Error + 
         .user_agent(concat!("parlor/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10))
+        // A compressor on the way could hold a stream back.
+        .no_gzip()
         .pool_max_idle_per_host(8);
     Ok(match proxy {
         Proxy::FromEnvironment => builder,

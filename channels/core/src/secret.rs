@@ -22,6 +22,11 @@ impl Secret {
         Self(value)
     }
 
+    /// For one that lives on as plain text, so that [`redact`] knows it too.
+    pub fn register(value: &str) {
+        Self::new(value);
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -118,14 +118,19 @@ impl Program {
         self.decide(Allow);
         let program = sock_fprog { len: self.0.len() as u16, filter: self.0.as_mut_ptr() };
         // SAFETY: the kernel copies the instructions during the call, and they outlive it.
-        match unsafe {
+        let install = |flags: c_ulong| unsafe {
             syscall(
                 SYS_seccomp,
                 SECCOMP_SET_MODE_FILTER,
-                SECCOMP_FILTER_FLAG_NEW_LISTENER,
+                SECCOMP_FILTER_FLAG_NEW_LISTENER | flags,
                 &raw const program,
             )
-        } {
+        };
+        // From Linux 5.19, a signal cannot interrupt a call that the broker has taken up.
+        match Some(install(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV))
+            .filter(|descriptor| *descriptor >= 0)
+            .unwrap_or_else(|| install(0))
+        {
             ..0 => Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, so nothing else owns it.
             descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as c_int) }),

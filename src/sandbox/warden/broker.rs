@@ -7,7 +7,9 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use libc::{c_int, seccomp_notif, seccomp_notif_resp};
+use parking_lot::Mutex;
 use rustix::{
+    event::{PollFd, PollFlags, poll},
     fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags},
     io::{Errno, Result},
 };
@@ -25,7 +27,13 @@ enum Decision {
 }
 
 #[expect(unsafe_code)]
-pub fn serve(requests: &OwnedFd, confinement: Option<&Confinement>, mut witness: Option<Witness>) {
+pub fn serve(
+    requests: &OwnedFd,
+    confinement: Option<&Confinement>,
+    witness: &Mutex<Option<Witness>>,
+) {
+    // SAFETY: this ioctl takes a number. From Linux 6.6, it hands the CPU straight to us and back.
+    unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1_u64) };
     loop {
         // SAFETY: it holds only integers, and the kernel wants it zeroed.
         let mut request: seccomp_notif = unsafe { std::mem::zeroed() };
@@ -34,9 +42,9 @@ pub fn serve(requests: &OwnedFd, confinement: Option<&Confinement>, mut witness:
             libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut request)
         } < 0
         {
-            // ENOENT: the caller was interrupted first.
+            // ENOENT: the caller was interrupted first, or no process is left to call.
             match std::io::Error::last_os_error().raw_os_error() {
-                Some(libc::EINTR | libc::ENOENT) => continue,
+                Some(libc::EINTR | libc::ENOENT) if !has_hung_up(requests) => continue,
                 _ => return,
             }
         }
@@ -46,7 +54,7 @@ pub fn serve(requests: &OwnedFd, confinement: Option<&Confinement>, mut witness:
             arguments: request.data.args,
         };
         let decision = match (
-            witness.as_mut().and_then(|witness| witness.observe(&call, confinement)),
+            witness.lock().as_mut().and_then(|witness| witness.observe(&call, confinement)),
             confinement,
         ) {
             (Some(true), _) => Ok(Decision::Done),
@@ -64,6 +72,11 @@ pub fn serve(requests: &OwnedFd, confinement: Option<&Confinement>, mut witness:
             libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response)
         };
     }
+}
+
+fn has_hung_up(requests: &OwnedFd) -> bool {
+    let mut polled = [PollFd::new(requests, PollFlags::IN)];
+    poll(&mut polled, None).is_ok() && polled[0].revents().contains(PollFlags::HUP)
 }
 
 struct Judge<'a> {

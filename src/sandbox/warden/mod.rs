@@ -22,12 +22,14 @@ use std::{
     fs,
     io::{self, IsTerminal, Read, Write},
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, ChildStderr, Command, ExitCode, Stdio},
+    sync::Arc,
     thread,
 };
 
 use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
 use rustix::{
     process::{self, DumpableBehavior, Pid},
     thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
@@ -61,23 +63,29 @@ fn watch() -> Result<u8> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     std::env::set_current_dir(&cwd).with_context(|| format!("no folder {}", cwd.display()))?;
 
-    let witness = keeping.map(Witness::new).transpose()?;
-    let (mut shell, requests) = spawn(shell(env), confinement.as_ref(), witness.is_some())?;
-    requests.map(|requests| {
-        thread::spawn(move || broker::serve(&requests, confinement.as_ref(), witness))
-    });
+    let is_witnessed = keeping.is_some();
+    let witness = Arc::new(Mutex::new(keeping.map(Witness::new).transpose()?));
+    let (mut shell, requests) = spawn(shell(env), confinement.as_ref(), is_witnessed)?;
+    if let Some(requests) = requests {
+        let witness = witness.clone();
+        thread::spawn(move || broker::serve(&requests, confinement.as_ref(), &witness));
+    }
     // Should memory run out between two checks, the kernel picks the command and not the server.
     let _ = fs::write(format!("/proc/{}/oom_score_adj", shell.id()), "1000");
     let complaint = shell.stderr.take().map(|errors| thread::spawn(|| last_words(errors)));
     thread::spawn(move || children::enforce(allowance));
-    thread::spawn(|| {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    thread::spawn(move || {
+        for task_folder in
+            io::stdin().lines().map_while(|line| serde_json::from_str::<PathBuf>(&line.ok()?).ok())
+        {
+            let _ = witness.lock().as_mut().map(|witness| witness.redirect(&task_folder));
+        }
         children::kill_all();
     });
 
     // By pipe, since anyone can list a process's arguments. The hang-up at the shell's exit would
     // cut off the far side of `>(…)`.
-    let script = format!("trap '' HUP; exec <&1; {script}");
+    let script = format!("trap '' HUP; exec <&1\n{script}");
     shell.stdin.take().context("no pipe")?.write_all(script.as_bytes())?;
     let code = children::wait_for(Pid::from_child(&shell))?;
     if children::clear_away() {

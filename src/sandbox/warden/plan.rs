@@ -71,8 +71,10 @@ pub enum Report {
     Touching(PathBuf, Version),
     /// No more paths are saved.
     Overflowed,
-    /// Sent once for each kind.
-    Trashed(Taken),
+    /// It has read a line with another task's folder, and saves there from now on.
+    Redirected,
+    /// Sent for the first file of each kind.
+    Trashed(String, Taken),
     /// Why the command was ended.
     Exceeded(String),
     EndedStragglers,

@@ -68,7 +68,7 @@ pub struct Witness {
     workspace: PathBuf,
     keeper: Keeper,
     trash: Batch,
-    reported: Vec<Taken>,
+    reported: Vec<(Taken, bool)>,
 }
 
 impl Witness {
@@ -107,12 +107,26 @@ impl Witness {
         Some(false)
     }
 
+    /// From now on, changes belong to another task.
+    pub fn redirect(&mut self, task_folder: &Path) -> io::Result<()> {
+        self.keeper = Keeper::new(&self.workspace, task_folder)?;
+        Report::Redirected.send();
+        Ok(())
+    }
+
+    fn covers(&mut self, location: &Path, is_folder: bool) -> bool {
+        location.strip_prefix(&self.workspace).is_ok_and(|path| self.keeper.covers(path, is_folder))
+    }
+
     fn touch(&mut self, location: &Path, becomes_folder: bool) {
+        if self.covers(location, becomes_folder || is_folder(location)) {
+            self.save(location);
+        }
+    }
+
+    fn save(&mut self, location: &Path) {
         let Ok(path) = location.strip_prefix(&self.workspace) else { return };
-        if let Some(version) = self.keeper.touch(
-            path,
-            becomes_folder || fs::symlink_metadata(location).is_ok_and(|found| found.is_dir()),
-        ) {
+        if let Some(version) = self.keeper.save(path) {
             Report::Touching(path.to_owned(), version).send();
             if self.keeper.is_full() {
                 Report::Overflowed.send();
@@ -128,14 +142,13 @@ impl Witness {
                 location.join(&name),
                 source.symlink_metadata(&name).is_ok_and(|metadata| metadata.is_dir()),
             );
-            let mut is_covered = false;
-            for location in [&from, &to] {
-                self.touch(location, is_folder);
-                is_covered |= location
-                    .strip_prefix(&self.workspace)
-                    .is_ok_and(|path| self.keeper.covers(path, is_folder));
+            // With only one end saved, undo would lose the file.
+            if !self.covers(&from, is_folder) && !self.covers(&to, is_folder) {
+                continue;
             }
-            if is_folder && is_covered {
+            self.save(&from);
+            self.save(&to);
+            if is_folder {
                 let inner = disk::entries(&source, &name).map(|entry| entry.file_name());
                 waiting.extend(inner.map(|inner| (name.join(&inner), to.join(&inner))));
             }
@@ -143,14 +156,20 @@ impl Witness {
     }
 
     fn discard(&mut self, location: &Path) -> Option<bool> {
-        let taken = self
-            .trash
-            .take(&self.keeper.workspace, location.strip_prefix(&self.workspace).ok()?)
-            .ok()?;
-        if !self.reported.contains(&taken) {
-            self.reported.push(taken);
-            Report::Trashed(taken).send();
+        let path = location.strip_prefix(&self.workspace).ok()?;
+        if is_folder(location) {
+            return self.trash.note_folder(path).ok().and(None);
+        }
+        let is_in_ignored_folder = self.keeper.is_in_ignored_folder(path);
+        let taken = self.trash.take(&self.keeper.workspace, path, is_in_ignored_folder).ok()?;
+        if !self.reported.contains(&(taken, is_in_ignored_folder)) {
+            self.reported.push((taken, is_in_ignored_folder));
+            Report::Trashed(path.to_string_lossy().into_owned(), taken).send();
         }
         Some(taken == Taken::Moved)
     }
+}
+
+fn is_folder(location: &Path) -> bool {
+    fs::symlink_metadata(location).is_ok_and(|metadata| metadata.is_dir())
 }

@@ -6,9 +6,13 @@ pub fn is_listed(command: &str, listed: &[String]) -> bool {
     let command = command.replace("\\\n", " ");
     // What is in quotes may be a command, or one word.
     let quotes_as_words = command.split(['"', '\'']).step_by(2).collect::<Vec<_>>().join("_");
-    let readings = [command.replace(['"', '\''], ""), quotes_as_words];
+    let may_run_text = ["sh -", "eval ", "ssh ", "$(", "`", "system(", "subprocess"]
+        .iter()
+        .any(|sign| command.contains(sign));
+    let readings = [Some(quotes_as_words), may_run_text.then(|| command.replace(['"', '\''], ""))];
     readings
         .iter()
+        .flatten()
         .flat_map(|reading| reading.split([';', '|', '&', '\n', '(', ')', '`', '<', '>']))
         .any(|part| {
             let words: Vec<_> = part.split_whitespace().collect();
@@ -48,6 +52,7 @@ mod tests {
             ("mvn clean deploy", true),
             ("mvn clean install", false),
             ("git stash push", false),
+            ("grep -rn \"git push\" .", false),
             ("git commit -m push", false),
             ("git status; echo push", false),
         ] {

@@ -1,6 +1,10 @@
 //! Commands that go on after their call. They live in memory, and end with the server.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -20,49 +24,76 @@ pub struct Jobs {
     pub(super) slots: Semaphore,
     capacity: usize,
     sessions: Arc<Mutex<Sessions>>,
+    /// Those in the foreground too.
+    all: Mutex<Vec<Weak<Session>>>,
 }
 
 impl Jobs {
     pub fn new(capacity: usize) -> Self {
-        Self { slots: Semaphore::new(capacity), capacity, sessions: Arc::default() }
+        Self {
+            slots: Semaphore::new(capacity),
+            capacity,
+            sessions: Arc::default(),
+            all: Mutex::default(),
+        }
     }
 
-    /// Ends the jobs of these callers, and returns how many were running.
-    pub fn end(&self, is_meant: impl Fn(&Caller) -> bool) -> usize {
-        let mut sessions = self.sessions.lock();
-        let meant = sessions.extract_if(.., |_, session| is_meant(&session.caller));
-        meant
-            .filter(|(_, session)| !session.has_ended())
-            .map(|(_, session)| session.stop.cancel())
-            .count()
+    /// Ends the jobs of these callers, and returns whether any was running.
+    pub fn end(&self, is_meant: impl Fn(&Caller) -> bool) -> bool {
+        let meant: Vec<_> =
+            self.sessions.lock().extract_if(.., |_, session| is_meant(&session.caller)).collect();
+        meant.iter().for_each(|(_, session)| session.stop.cancel());
+        meant.iter().any(|(_, session)| !session.has_ended())
     }
 
-    /// One that has ended makes way, or else one of the audience's that was left waiting for input.
+    pub(super) fn track(&self, session: &Arc<Session>) {
+        let mut all = self.all.lock();
+        all.retain(|earlier| earlier.strong_count() > 0);
+        all.push(Arc::downgrade(session));
+    }
+
+    /// A command that has just been stopped takes a moment to end, and to record its changes.
+    pub(in crate::tools) async fn await_stopped(&self) {
+        let stopped: Vec<_> = self
+            .all
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|session| session.stop.is_cancelled())
+            .collect();
+        for session in stopped {
+            session.end("ended".into()).await;
+        }
+    }
+
+    /// Of the audience's own, one that has ended makes way, or else the oldest that was left waiting.
     pub(super) fn make_room(&self, caller: &Caller) -> Result<()> {
         let mut sessions = self.sessions.lock();
-        let is_crowded = of_audience(&sessions, caller).count() >= MAX_FOR_ONE_AUDIENCE;
-        if is_crowded || sessions.len() >= self.capacity {
-            let ended = sessions.iter().find(|(_, session)| {
-                session.has_ended() && (!is_crowded || session.belongs_to(caller))
-            });
-            let spare = ended
-                .or_else(|| {
-                    of_audience(&sessions, caller).find(|(_, session)| !session.is_background)
-                })
-                .map(|(id, _)| *id);
-            let spare = spare.with_context(|| {
-                format!("Too many commands are running. {}", listing(&sessions, caller))
-            })?;
-            sessions.remove(&spare).inspect(|session| session.stop.cancel());
+        let is_full =
+            sessions.values().filter(|session| !session.has_ended()).count() >= self.capacity;
+        if !is_full && of_audience(&sessions, caller).count() < MAX_FOR_ONE_AUDIENCE {
+            return Ok(());
         }
+        let spare = of_audience(&sessions, caller).filter(|(_, session)| {
+            if session.has_ended() { !is_full } else { !session.is_background }
+        });
+        let spare = spare.min_by_key(|(_, session)| (!session.has_ended(), session.started));
+        let (&id, session) = spare.with_context(|| {
+            format!("Too many commands are running. {}", listing(&sessions, caller))
+        })?;
+        session.stop.cancel();
+        sessions.remove(&id);
         Ok(())
     }
 
     pub(super) fn adopt(&self, session: &Arc<Session>, lifetime: Duration) -> Result<u32> {
         self.make_room(&session.caller)?;
         // Unlike a count, it does not name another command after a restart.
-        let id = 100_000 + getrandom::u32().map_err(anyhow::Error::msg)? % 900_000;
-        self.sessions.lock().insert(id, session.clone()).inspect(|earlier| earlier.stop.cancel());
+        let mut id = 100_000 + getrandom::u32().map_err(anyhow::Error::msg)? % 800_000;
+        while self.sessions.lock().contains_key(&id) {
+            id += 1;
+        }
+        self.sessions.lock().insert(id, session.clone());
         let (session, sessions) = (Arc::downgrade(session), self.sessions.clone());
         tokio::spawn(async move {
             tokio::time::sleep(lifetime).await;

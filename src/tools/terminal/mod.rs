@@ -54,12 +54,15 @@ pub const TOOL: Tool = Tool {
 };
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
     #[serde(alias = "cmd")]
     command: Option<String>,
+    #[serde(alias = "workdir", alias = "working_dir")]
     cwd: Option<String>,
     env: Option<BTreeMap<String, String>>,
     timeout: Option<f64>,
+    #[serde(alias = "run_in_background")]
     background: Option<bool>,
     /// A number, which models also write as a string.
     session_id: Option<Value>,
@@ -76,13 +79,13 @@ impl Arguments {
 
 async fn run(call: Invocation<'_>) -> Result<Outcome> {
     let arguments: Arguments = call.arguments()?;
-    // Some models fill in every parameter, with blanks for those that they do not mean.
-    match (
-        arguments.command.as_deref().filter(|command| !command.is_empty()),
-        &arguments.session_id,
-    ) {
+    let id = arguments.session_id.as_ref().map(|id| id.to_string().replace('"', ""));
+    match (&arguments.command, id) {
+        (Some(_), Some(id)) if call.toolbox.jobs.find(call.caller, &id).is_ok() => {
+            bail!("Wrong arguments: to type into a session, give `input` and no `command`.")
+        }
         (Some(command), _) => start(call, command, &arguments).await,
-        (None, Some(id)) => resume(call, id.to_string().trim_matches('"'), &arguments).await,
+        (None, Some(id)) => resume(call, &id, &arguments).await,
         (None, None) => {
             bail!("Wrong arguments: give a `command`, or the `session_id` of one that runs.")
         }
@@ -125,6 +128,7 @@ async fn start(call: Invocation<'_>, command: &str, arguments: &Arguments) -> Re
     let _slot = toolbox.jobs.slots.acquire().await?;
     let (process, terminal) = toolbox.sandbox.on_terminal(job).await?;
     let session = Session::start(caller, command, is_background, process, terminal, recording);
+    toolbox.jobs.track(&session);
     let ends_with_the_turn = session.stop.clone().drop_guard();
 
     let standstill = session.attend(patience).await;
@@ -146,13 +150,13 @@ async fn resume(call: Invocation<'_>, id: &str, arguments: &Arguments) -> Result
     let (id, session) = call.toolbox.jobs.find(call.caller, id)?;
     if arguments.kill == Some(true) {
         session.end("ended".into()).await;
-    } else if let Some(input) = arguments.input.as_deref().filter(|input| !input.is_empty()) {
+    } else if let Some(input) = &arguments.input {
         if let Some(question) =
             ask_first(call, format!("# Typed into: {}\n", session.title), input)?
         {
             return Ok(question);
         }
-        session.type_in(input).await.context("The command takes no more input")?;
+        session.type_in(input, call.recording()).await.context("Cannot type that")?;
     }
     let standstill = session.attend(arguments.timeout_or(POLL)).await;
     if standstill == Standstill::Ended {

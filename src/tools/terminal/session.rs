@@ -6,10 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use parlor_channel::{redact, text::shorten};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -23,6 +27,8 @@ const SHOWN_BYTES: usize = 4096;
 const MAX_PRINTED_BYTES: usize = 1 << 30;
 /// After this much silence, a command may be waiting for input.
 const QUIET: Duration = Duration::from_millis(300);
+const LONG_QUIET: Duration = Duration::from_secs(3);
+const MAX_LINE_BYTES: usize = 4096;
 /// For ending a command, and for it to take input.
 const GRACE: Duration = Duration::from_secs(3);
 const DENIALS: [&str; 2] = ["Permission denied", "Operation not permitted"];
@@ -35,14 +41,20 @@ pub struct Session {
     ended: CancellationToken,
     terminal: Terminal,
     family: Family,
-    started: Instant,
+    pub started: Instant,
     news: Mutex<News>,
+    handovers: mpsc::Sender<Handover>,
 }
+
+/// The next recording, and what to drop once it is in use.
+type Handover = (Recording, oneshot::Sender<()>);
 
 /// What the model has yet to hear.
 struct News {
     printed: Output,
     last_activity: Instant,
+    /// `None` if nothing has been printed.
+    ends_like_a_prompt: Option<bool>,
     notes: Vec<String>,
     /// Why we ended it.
     cause: Option<String>,
@@ -66,6 +78,7 @@ impl Session {
         recording: Recording,
     ) -> Arc<Self> {
         let (printed, now) = (Output::new(caller.clone(), SHOWN_BYTES), Instant::now());
+        let (handovers, receiver) = mpsc::channel(1);
         let session = Arc::new(Self {
             caller: caller.clone(),
             title: shorten(&redact(command.replace('\n', "; ")), 80).into_owned(),
@@ -75,9 +88,11 @@ impl Session {
             terminal,
             family: process.family(),
             started: now,
+            handovers,
             news: Mutex::new(News {
                 printed,
                 last_activity: now,
+                ends_like_a_prompt: None,
                 notes: Vec::new(),
                 cause: None,
                 exit_code: None,
@@ -87,7 +102,7 @@ impl Session {
         tokio::spawn(async move {
             let _at_the_end = followed.ended.clone().drop_guard();
             let (exit_code, ()) =
-                tokio::join!(followed.follow(process, recording), followed.read_output());
+                tokio::join!(followed.follow(process, recording, receiver), followed.read_output());
             followed.news.lock().exit_code = Some(exit_code);
         });
         session
@@ -105,10 +120,7 @@ impl Session {
     pub async fn attend(&self, patience: Duration) -> Standstill {
         let watch = async {
             while timeout(QUIET, self.ended.cancelled()).await.is_err() {
-                let is_quiet = self.news.lock().last_activity.elapsed() >= QUIET;
-                if is_quiet
-                    && (self.terminal.takes_single_keys() || self.family.awaits_input().await)
-                {
+                if self.awaits_input().await {
                     return Standstill::AwaitsInput;
                 }
             }
@@ -117,8 +129,28 @@ impl Session {
         timeout(patience, watch).await.unwrap_or(Standstill::OutOfPatience)
     }
 
-    /// Presses Enter after it, unless it ends in a control key.
-    pub async fn type_in(&self, input: &str) -> Result<()> {
+    /// A plain read can be seen. For a program that polls there are only signs, which count once.
+    async fn awaits_input(&self) -> bool {
+        let (quiet_for, ends_like_a_prompt) = {
+            let news = self.news.lock();
+            (news.last_activity.elapsed(), news.ends_like_a_prompt)
+        };
+        let has_signs = ends_like_a_prompt.is_some_and(|ends_so| {
+            self.terminal.takes_single_keys() || (ends_so && quiet_for >= LONG_QUIET)
+        });
+        quiet_for >= QUIET && (has_signs || self.family.awaits_input().await)
+    }
+
+    /// Presses Enter after it, unless it ends in a control key. What changes from here on goes
+    /// into this recording, since it is the doing of whoever types.
+    pub async fn type_in(&self, input: &str, recording: Recording) -> Result<()> {
+        let fits = self.terminal.takes_single_keys()
+            || input.lines().all(|line| line.len() < MAX_LINE_BYTES);
+        ensure!(fits, "a terminal takes lines of under {MAX_LINE_BYTES} bytes; use a file");
+        let (done, handed_over) = oneshot::channel();
+        let _ = self.handovers.send((recording, done)).await;
+        let _ = timeout(GRACE, handed_over).await;
+
         let enter = if input.ends_with(char::is_control) { "" } else { "\r" };
         let keys = input.replace("\r\n", "\r").replace('\n', "\r") + enter;
         self.news.lock().last_activity = Instant::now();
@@ -142,6 +174,7 @@ impl Session {
         let outcome =
             std::mem::replace(&mut news.printed, Output::new(self.caller.clone(), SHOWN_BYTES))
                 .finish();
+        news.ends_like_a_prompt = None;
         let printed = as_displayed(&outcome.output);
         let state = match (&news.cause, news.exit_code, id) {
             (Some(cause), ..) => Some(cause.clone()),
@@ -181,6 +214,10 @@ impl Session {
         while let Ok(count @ 1..) = self.terminal.read(&mut buffer).await {
             let mut news = self.news.lock();
             news.printed.push(&buffer[..count]);
+            let line = buffer[..count].strip_suffix(b" ").unwrap_or(&buffer[..count]);
+            news.ends_like_a_prompt = Some(
+                [":", "?", ">", "]", "：", "？"].iter().any(|end| line.ends_with(end.as_bytes())),
+            );
             (news.last_activity, total) = (Instant::now(), total + count);
             if total > MAX_PRINTED_BYTES {
                 news.cause.get_or_insert_with(|| "ended: it printed over 1 GiB".into());
@@ -190,9 +227,14 @@ impl Session {
     }
 
     /// Returns the exit code.
-    async fn follow(&self, mut process: Process, mut recording: Recording) -> i32 {
+    async fn follow(
+        &self,
+        mut process: Process,
+        mut recording: Recording,
+        mut handovers: mpsc::Receiver<Handover>,
+    ) -> i32 {
         let note = |text: &str| self.news.lock().notes.push(redact(text.to_owned()));
-        let (mut is_stopping, mut trash) = (false, None);
+        let (mut is_stopping, mut has_trash, mut handover) = (false, false, None);
         loop {
             let report = tokio::select! {
                 report = process.next_report() => report,
@@ -201,14 +243,23 @@ impl Session {
                     process.end();
                     continue;
                 }
+                Some((next, done)) = handovers.recv(), if handover.is_none() => {
+                    handover = process.redirect(&next.task_folder()).await.ok().and(Some((next, done)));
+                    continue;
+                }
             };
             match report {
                 Some(Report::Touching(path, version)) => recording.before(path, version),
                 Some(Report::Overflowed) => recording.incomplete(),
-                Some(Report::Trashed(Taken::Moved)) => trash = Some(self.caller.trash()),
-                Some(Report::Trashed(Taken::NoRoom)) => {
-                    note("Some files were too much for the trash, and are gone for good.")
+                Some(Report::Redirected) => {
+                    if let Some((next, _done)) = handover.take() {
+                        finish(std::mem::replace(&mut recording, next)).await;
+                    }
                 }
+                Some(Report::Trashed(_, Taken::Moved)) => has_trash = true,
+                Some(Report::Trashed(path, Taken::NoRoom)) => note(&format!(
+                    "The trash had no room for {path}, and maybe more: that is gone for good."
+                )),
                 Some(Report::Exceeded(why)) => {
                     self.news.lock().cause = Some(format!("ended: {why}"))
                 }
@@ -219,11 +270,18 @@ impl Session {
                 None => break,
             }
         }
-        trash.map(|trash| spawn_blocking(move || trash.discard_old()));
-        if !recording.is_empty() {
-            let _ = spawn_blocking(|| recording.finish()).await;
+        if has_trash {
+            let trash = self.caller.trash();
+            spawn_blocking(move || trash.discard_old());
         }
+        finish(recording).await;
         process.exit_code().await
+    }
+}
+
+async fn finish(recording: Recording) {
+    if !recording.is_empty() {
+        let _ = spawn_blocking(|| recording.finish()).await;
     }
 }
 

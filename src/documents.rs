@@ -1,10 +1,5 @@
-//! Turns documents and web pages into text. That happens in a child process that can reach nothing
-//! and has little memory and time, so that a bad file costs the server nothing.
-
-pub mod child;
-mod html;
-mod office;
-mod sheets;
+//! Runs the parsers, each in a child process that can reach nothing and has little memory and time,
+//! so that a bad file costs the server nothing.
 
 use std::{
     fs,
@@ -14,43 +9,23 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
+use parlor_documents::Request;
 use tokio::{
     io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt},
     sync::Semaphore,
     time::timeout,
 };
 
-pub use self::html::Hit;
 use crate::{
     config::Project,
     sandbox::{Access, Job, Sandbox, quote},
 };
 
 pub const MAX_FILE_BYTES: u64 = 50 << 20;
-const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 8 << 20;
 const MEGABYTES: u64 = 256;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const AT_ONCE: usize = 2;
-
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// One for which [`is_document`] holds.
-    Document,
-    Page {
-        url: String,
-        content_type: String,
-    },
-    /// A page of results, as a JSON list of [`Hit`]s.
-    DuckDuckGo,
-}
-
-/// By its first bytes, whatever the file is called.
-pub fn is_document(start: &[u8]) -> bool {
-    [child::PDF, child::ZIP, child::EMPTY_ZIP, child::OLD_OFFICE]
-        .iter()
-        .any(|magic| start.starts_with(magic))
-}
 
 pub struct Parser {
     sandbox: Arc<Sandbox>,
@@ -68,7 +43,7 @@ impl Parser {
             script: format!(
                 "exec {} {}",
                 quote(&self.program.to_string_lossy()),
-                child::SUBCOMMAND
+                parlor_documents::SUBCOMMAND
             ),
             cwd: "/".into(),
             access: Access { readable: vec![self.program.clone()], ..Access::default() },
@@ -107,7 +82,10 @@ impl Parser {
     }
 
     async fn run(&self, job: Job, mut input: impl AsyncRead + Unpin) -> Result<String> {
-        let _slot = self.slots.acquire().await?;
+        let _slot = timeout(TIME_LIMIT, self.slots.acquire())
+            .await
+            .ok()
+            .context("the parsers are busy")??;
         let (process, mut socket) =
             self.sandbox.on_socket(Job { megabytes: Some(MEGABYTES), ..job }).await?;
         let converse = async {

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use dom_query::Document;
 use dom_smoothie::Readability;
 use encoding_rs::{Encoding, UTF_8};
-use parlor_channel::text::shorten;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -25,13 +24,13 @@ pub struct Hit {
 impl fmt::Display for Hit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words: Vec<_> = self.content.iter().flat_map(|text| text.split_whitespace()).collect();
-        write!(formatter, "{}\n{}\n{}", self.title.trim(), self.url, shorten(&words.join(" "), 400))
+        write!(formatter, "{:.200}\n{}\n{:.300}", self.title.trim(), self.url, words.join(" "))
     }
 }
 
 /// The article, where the page has one, and else all of it. Other text passes as it is.
 pub fn page(bytes: &[u8], url: &str, content_type: &str) -> Result<String> {
-    let (content_type, base) = (content_type.to_lowercase(), Url::parse(url)?);
+    let content_type = content_type.to_lowercase();
     let decode = |encoding: Option<&'static Encoding>| encoding.unwrap_or(UTF_8).decode(bytes).0;
     let text = decode(charset(&content_type));
     if !content_type.contains("html") && !content_type.is_empty() {
@@ -47,22 +46,57 @@ pub fn page(bytes: &[u8], url: &str, content_type: &str) -> Result<String> {
     {
         document = Document::from(&*decode(declared));
     }
+    simplify(&document, Url::parse(url)?);
+    let (title, body) = (document.select("head title").text(), unescaped(&main_text(document)?));
+    Ok(if body.is_empty() || title.trim().is_empty() {
+        body
+    } else {
+        format!("# {}\n\n{body}", title.trim())
+    })
+}
+
+fn simplify(document: &Document, url: Url) {
+    let base =
+        document.select("base").attr("href").and_then(|base| url.join(&base).ok()).unwrap_or(url);
     document.select(NEVER_READ).remove();
+    document.select("a[href^='#']").remove_attr("href");
+    document.select("[title]").remove_attr("title");
     for (selector, name) in [("a[href]", "href"), ("img[src]", "src")] {
         for element in document.select(selector).iter() {
-            let absolute = element.attr(name).and_then(|written| base.join(&written).ok());
-            absolute.inspect(|absolute| element.set_attr(name, absolute.as_str()));
+            if let Some(absolute) = element.attr(name).and_then(|written| base.join(&written).ok())
+            {
+                element.set_attr(name, absolute.as_str());
+            }
         }
     }
-    let (title, whole) = (document.select("head title").text(), document.md(None));
-    let mut reader = Readability::with_document(document, Some(url), None)?;
+    // Markdown has none of these, and their bare text would run together: 10⁶ is not 106.
+    document.select("dt, dd, summary").rename("p");
+    for (selector, before, after) in [("sup", "^", ""), ("s, del, strike", "~~", "~~")] {
+        document.select(selector).prepend_html(before);
+        document.select(selector).append_html(after);
+    }
+}
+
+/// A page that marks its main part is believed. Guessing at it drops too much of a reference page.
+fn main_text(document: Document) -> Result<String> {
+    let main = document.select("main, [role=main]");
+    if main.length() == 1 && main.text().trim().len() > 200 {
+        main.select("nav, aside, footer, button").remove();
+        return Ok(Document::from(main.html()).md(None).into());
+    }
+    let whole = document.md(None);
+    let mut reader = Readability::with_document(document, None, None)?;
     let article = reader.is_probably_readable().then(|| reader.parse().ok()).flatten();
-    let body = article.map_or(whole, |article| Document::from(article.content).md(None));
-    // The model would copy the escapes into its code.
-    Ok(match body.replace("\\_", "_").trim() {
-        body if body.is_empty() || title.trim().is_empty() => body.to_owned(),
-        body => format!("# {}\n\n{body}", title.trim()),
-    })
+    Ok(article.map_or(whole, |article| Document::from(article.content).md(None)).into())
+}
+
+/// The model would copy `my\_name` into its code. What stands in backticks was never escaped.
+fn unescaped(markdown: &str) -> String {
+    let pieces = markdown.trim().split('`').zip([false, true].into_iter().cycle());
+    let plain = pieces.map(|(piece, is_code)| {
+        if is_code { piece.to_owned() } else { piece.replace("\\_", "_").replace("\\~", "~") }
+    });
+    plain.collect::<Vec<_>>().join("`")
 }
 
 fn charset(declaration: &str) -> Option<&'static Encoding> {
