@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use parlor_documents::Request;
 use tokio::{
-    io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt},
     sync::Semaphore,
     time::timeout,
 };
@@ -63,6 +63,7 @@ impl Parser {
         extension: &str,
         input: impl AsyncRead + Unpin,
     ) -> Result<String> {
+        ensure!(script.starts_with("#!"), "it must start with a #! line");
         fs::create_dir_all(scratch)?;
         let folder = tempfile::tempdir_in(scratch)?;
         let copy = quote(&format!("input.{extension}"));
@@ -81,30 +82,20 @@ impl Parser {
         self.run(job.with_home(folder.path(), folder.path()), input).await
     }
 
-    async fn run(&self, job: Job, mut input: impl AsyncRead + Unpin) -> Result<String> {
+    async fn run(&self, job: Job, input: impl AsyncRead + Unpin) -> Result<String> {
         let _slot = timeout(TIME_LIMIT, self.slots.acquire())
             .await
             .ok()
             .context("the parsers are busy")??;
-        let (process, mut socket) =
-            self.sandbox.on_socket(Job { megabytes: Some(MEGABYTES), ..job }).await?;
-        let converse = async {
-            // Where either fails, the child has ended, and will say why.
-            let _ = io::copy(&mut input, &mut socket).await;
-            let (_, mut text) = (socket.shutdown().await, Vec::new());
-            let _ = socket.take(MAX_TEXT_BYTES as u64).read_to_end(&mut text).await;
-            if text.len() == MAX_TEXT_BYTES {
-                text.extend(
-                    format!("\n[Cut here, at {} MiB of text.]", MAX_TEXT_BYTES >> 20).bytes(),
-                );
-            } else if let Some(failure) = process.failure().await {
-                bail!(failure);
-            }
-            Ok(String::from_utf8_lossy(&text).into_owned())
-        };
-        timeout(TIME_LIMIT, converse)
+        let parse =
+            self.sandbox.filter(Job { megabytes: Some(MEGABYTES), ..job }, input, MAX_TEXT_BYTES);
+        let mut text = timeout(TIME_LIMIT, parse)
             .await
             .ok()
-            .with_context(|| format!("it took over {TIME_LIMIT:?}"))?
+            .with_context(|| format!("it took over {TIME_LIMIT:?}"))??;
+        if text.len() == MAX_TEXT_BYTES {
+            text.extend(format!("\n[Cut here, at {} MiB of text.]", MAX_TEXT_BYTES >> 20).bytes());
+        }
+        Ok(String::from_utf8_lossy(&text).into_owned())
     }
 }

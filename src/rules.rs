@@ -13,6 +13,7 @@ use crate::{
     changes::unified_diff,
     config::{McpServer, McpServers, Project},
     disk, ids,
+    skills::{Archive, Digests, Library, Shelf},
     store::{Record, Store},
 };
 
@@ -27,6 +28,7 @@ const MCP_LISTS: [&str; 2] = [".mcp.json", ".clacky/mcp.json"];
 const PARSERS: &str = ".parlor/parsers";
 const MAX_PARSERS: usize = 32;
 
+const CUT: &str = "\n[Cut here. The file has the rest.]";
 const MAX_FILE_CHARS: usize = 20_000;
 const MAX_TOTAL_CHARS: usize = 60_000;
 /// Of a subfolder's rules, the prompt holds the start and the file's name.
@@ -40,10 +42,12 @@ pub struct Rules {
     prose: Vec<(String, String)>,
     mcp_list: Option<(String, String)>,
     parsers: BTreeMap<String, String>,
+    /// Their texts are in the archive, as there may be hundreds.
+    skills: Digests,
 }
 
 impl Rules {
-    fn read(project: &Project) -> Self {
+    fn read(project: &Project, library: &Library) -> Self {
         let Ok(dir) = disk::open_dir(&project.workspace) else {
             return Self::default();
         };
@@ -56,7 +60,7 @@ impl Rules {
         for (_, text) in &mut files {
             *text = parlor_channel::redact(std::mem::take(text));
             if let Some((end, _)) = text.char_indices().nth(room.min(MAX_FILE_CHARS)) {
-                text.replace_range(end.., "\n[Cut here. The file has the rest.]");
+                text.replace_range(end.., CUT);
             }
             room = room.saturating_sub(text.chars().count());
         }
@@ -67,6 +71,7 @@ impl Rules {
             prose: files,
             mcp_list: MCP_LISTS.into_iter().find_map(file),
             parsers: parsers.collect(),
+            skills: library.found_in(project),
         }
     }
 
@@ -88,6 +93,14 @@ impl Rules {
         (listed.into_iter().flatten().flatten().chain(project.mcp.clone()).collect(), problem)
     }
 
+    /// What does not take effect as it was written.
+    pub fn remarks(&self, project: &Project) -> Vec<String> {
+        let cut = self.prose.iter().filter(|(_, text)| text.ends_with(CUT));
+        cut.map(|(name, _)| format!("{name} is too long for the prompt, and is cut"))
+            .chain(self.mcp_servers(project).1)
+            .collect()
+    }
+
     pub fn shared(&self) -> impl Iterator<Item = (&str, &str)> {
         self.prose.iter().map(as_strs).filter(|(name, _)| !PRIVATE.contains(name))
     }
@@ -102,7 +115,7 @@ impl Rules {
     }
 
     fn fingerprint(&self) -> String {
-        ids::digest(&self.files().flat_map(<[&str; 2]>::from).collect::<Vec<_>>())[..12].to_owned()
+        ids::digest(&[&serde_json::to_string(self).unwrap_or_default()])[..12].to_owned()
     }
 }
 
@@ -169,11 +182,20 @@ impl Proposal {
         self.found.fingerprint()
     }
 
-    pub fn diff(&self) -> String {
+    pub fn diff(&self, archive: &Archive) -> String {
         let mut texts = BTreeMap::<&str, [String; 2]>::new();
         for (side, rules) in [&self.trusted, &self.found].into_iter().enumerate() {
             for (name, text) in rules.files() {
                 texts.entry(name).or_default()[side] = format!("{text}\n");
+            }
+            let is_changed =
+                |path: &&String| self.trusted.skills.get(*path) != self.found.skills.get(*path);
+            for (path, digest) in rules.skills.iter().filter(|(path, _)| is_changed(path)) {
+                let text = digest
+                    .clone()
+                    .and_then(|digest| archive.text(&digest).map_err(|error| error.to_string()));
+                texts.entry(path).or_default()[side] =
+                    text.unwrap_or_else(|why| format!("[{why}]\n"));
             }
         }
         texts.into_iter().map(|(name, [old, new])| unified_diff([name; 2], &old, &new)).collect()
@@ -181,9 +203,26 @@ impl Proposal {
 }
 
 #[derive(Clone)]
-pub struct RuleBook(pub Arc<dyn Store>);
+pub struct RuleBook {
+    store: Arc<dyn Store>,
+    pub library: Arc<Library>,
+}
 
 impl RuleBook {
+    pub fn new(store: Arc<dyn Store>, library: Library) -> Self {
+        Self { store, library: Arc::new(library) }
+    }
+
+    pub async fn with_skills(&self, project: &Arc<Project>) -> Result<(Rules, Arc<Shelf>)> {
+        let (rules, library, project) =
+            (self.current(project).await?, self.library.clone(), project.clone());
+        let shelve = move || {
+            let shelf = library.shelf(&project, &rules.skills);
+            (rules, shelf)
+        };
+        Ok(tokio::task::spawn_blocking(shelve).await?)
+    }
+
     /// The rules to put in a prompt.
     pub async fn current(&self, project: &Arc<Project>) -> Result<Rules> {
         let proposal = self.review(project).await?;
@@ -199,10 +238,10 @@ impl RuleBook {
         let Some(code) = self.pending(project).await?.map(|proposal| proposal.code()) else {
             return Ok(false);
         };
-        if self.0.get::<Trusted>(&project.name).await?.announced == code {
+        if self.store.get::<Trusted>(&project.name).await?.announced == code {
             return Ok(false);
         }
-        self.0.update(&project.name, |trusted: &mut Trusted| trusted.announced = code).await?;
+        self.store.update(&project.name, |trusted: &mut Trusted| trusted.announced = code).await?;
         Ok(true)
     }
 
@@ -217,20 +256,20 @@ impl RuleBook {
             self.review(project).await?;
         }
         if !self.is_guarded().await? {
-            self.0.update("", |OthersMayWrite(may)| *may = true).await?;
+            self.store.update("", |OthersMayWrite(may)| *may = true).await?;
         }
         Ok(())
     }
 
     pub async fn is_guarded(&self) -> Result<bool> {
-        Ok(self.0.get::<OthersMayWrite>("").await?.0)
+        Ok(self.store.get::<OthersMayWrite>("").await?.0)
     }
 
     /// Reads the files, and trusts them if that needs no owner.
     async fn review(&self, project: &Arc<Project>) -> Result<Proposal> {
-        let to_read = project.clone();
-        let found = tokio::task::spawn_blocking(move || Rules::read(&to_read)).await?;
-        match self.0.get::<Trusted>(&project.name).await?.rules {
+        let (to_read, library) = (project.clone(), self.library.clone());
+        let found = tokio::task::spawn_blocking(move || Rules::read(&to_read, &library)).await?;
+        match self.store.get::<Trusted>(&project.name).await?.rules {
             Some(trusted) if trusted == found || self.is_guarded().await? => {
                 Ok(Proposal { trusted, found })
             }
@@ -242,6 +281,6 @@ impl RuleBook {
     }
 
     async fn trust(&self, project: &Project, rules: Rules) -> Result<()> {
-        self.0.update(&project.name, |trusted: &mut Trusted| trusted.rules = Some(rules)).await
+        self.store.update(&project.name, |trusted: &mut Trusted| trusted.rules = Some(rules)).await
     }
 }

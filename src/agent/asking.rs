@@ -7,13 +7,14 @@ use tokio::time::timeout;
 use super::{
     answer::words,
     compaction::{INSTRUCTION, RECENT_TOKENS, Split, is_summary},
+    memorising::WHAT_TO_KEEP,
     repair,
     session::Session,
     view,
 };
 use crate::{
     gate::{Call, CallError, Completion},
-    model::{Caching, Conversation, Lifetime, Message, ModelError, Outage},
+    model::{Caching, Conversation, Cost, Lifetime, Message, ModelError, Outage, estimate_tokens},
     store::{Entry, History, Miss, Purpose},
 };
 
@@ -75,14 +76,7 @@ impl Session<'_> {
     async fn ask_with_repairs(&mut self) -> Result<Completion, CallError> {
         let (mut stored, mut shrinks) = (None, 0);
         let result = loop {
-            let result = match self.request_tokens() {
-                tokens if tokens <= self.endpoint.model.config.max_input_tokens => {
-                    self.call_for_turn().await
-                }
-                tokens => {
-                    Err(ModelError::TooLong { detail: format!("about {tokens} tokens") }.into())
-                }
-            };
+            let result = self.call_for_turn().await;
             let Err(CallError::Model(error)) = &result else { break result };
             let history = &self.history;
             let repaired = match error {
@@ -177,14 +171,19 @@ impl Session<'_> {
             ends.dedup();
             ends
         };
+        let instruction =
+            format!("{INSTRUCTION}{}", if self.takes_notes() { WHAT_TO_KEEP } else { "" });
         for (attempt, end) in ends.into_iter().enumerate() {
             let limit = self.endpoint.model.config.idle_timeout * 3;
-            match timeout(limit, self.call_for_summary(end, purpose))
+            match timeout(limit, self.call_aside(end, &instruction, purpose))
                 .await
                 .map_err(|_| ModelError::from(Outage::Silent))?
             {
                 Ok(Completion { reply, .. }) if is_summary(&reply) => {
-                    return Ok((Some(reply.speech().to_owned()), attempt == 0 && !reply.cut_off));
+                    return Ok((
+                        Some(self.keep_notes(reply.speech()).await),
+                        attempt == 0 && !reply.cut_off,
+                    ));
                 }
                 Ok(_) => return Err(ModelError::from(Outage::Empty).into()),
                 Err(CallError::Model(ModelError::TooLong { .. })) => {}
@@ -208,28 +207,41 @@ impl Session<'_> {
             tokens: self.request_tokens(),
             ..self.call(messages, marks, Purpose::Turn)
         };
-        let result = self.engine.gate.complete(call, &mut cost).await;
+        let result = self.complete(call, &mut cost).await;
         self.turn_cost = cost;
         result
     }
 
     /// The instruction extends the live conversation. It has no mark, as nothing will read it again.
-    async fn call_for_summary(
+    pub async fn call_aside(
         &mut self,
         end: usize,
+        instruction: &str,
         purpose: Purpose,
     ) -> Result<Completion, CallError> {
         let mut messages = view::messages(&self.history);
         let cached = view::last_reply(&messages)
             .filter(|cached| *cached <= end)
             .and_then(|cached| cached.checked_sub(1));
-        messages.truncate(end);
-        messages.push(Message::User(INSTRUCTION));
+        let left_out = view::tokens(messages.split_off(end));
+        messages.push(Message::User(instruction));
         let mut cost = self.turn_cost;
-        let call = self.call(messages, [cached, None], purpose);
-        let result = self.engine.gate.complete(call, &mut cost).await;
+        let call = Call {
+            tokens: self.request_tokens().saturating_sub(left_out) + estimate_tokens(instruction),
+            ..self.call(messages, [cached, None], purpose)
+        };
+        let result = self.complete(call, &mut cost).await;
         self.turn_cost = cost;
         result
+    }
+
+    /// What cannot fit is not sent.
+    async fn complete(&self, call: Call<'_>, cost: &mut Cost) -> Result<Completion, CallError> {
+        if call.tokens > self.endpoint.model.config.max_input_tokens {
+            let detail = format!("about {} tokens", call.tokens);
+            return Err(ModelError::TooLong { detail }.into());
+        }
+        self.engine.gate.complete(call, cost).await
     }
 
     fn call<'c>(

@@ -10,6 +10,7 @@ use crate::{
 };
 
 /// The terms on which one task is done.
+#[derive(Clone)]
 pub struct Assignment {
     pub at: Timestamp,
     /// Where this is happening, and what can be shown there.

@@ -7,6 +7,9 @@ mod answer;
 mod asking;
 mod assignment;
 mod compaction;
+mod fork;
+mod hooking;
+mod memorising;
 mod prompt;
 mod pruning;
 mod repair;
@@ -17,7 +20,7 @@ mod steps;
 mod tests;
 mod view;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use tokio::time::timeout;
@@ -26,6 +29,7 @@ use self::session::Session;
 pub use self::{
     answer::Answer,
     assignment::{Assignment, Onlooker, Utterance},
+    memorising::LONG,
 };
 use crate::{
     config::Limits,
@@ -53,7 +57,11 @@ impl Engine {
         utterance: &Utterance,
         onlooker: &dyn Onlooker,
     ) -> Result<Answer> {
-        let language = assignment.language;
+        let (language, started) = (assignment.language, Instant::now());
+        let assignment = &Assignment {
+            model: self.choose_model(assignment, utterance).await,
+            ..assignment.clone()
+        };
         let Some(mut session) = Session::claim(self, session, assignment, onlooker).await? else {
             return Ok(no_model(language));
         };
@@ -67,9 +75,9 @@ impl Engine {
                 )))
             }
             _ => {
-                session.open_turn(utterance).await?;
+                let opening = session.open_turn(utterance).await?;
                 let limit = self.limits.turn_seconds.0;
-                match timeout(limit, session.take_steps(utterance.approved.as_ref())).await {
+                match timeout(limit, session.take_steps(opening.as_ref())).await {
                     Ok(failure) => failure?,
                     Err(_) => Some(session.gave_up(say!(
                         language,
@@ -82,10 +90,18 @@ impl Engine {
         if let Some(failure) = failure {
             session.record(Entry::Failure(failure)).await?;
         }
-        Ok(Answer {
-            compact_in: session.idle_compaction_due(),
-            ..Answer::of(session.turn()?, language)
-        })
+        session.report_end(started.elapsed());
+        let (turn, caller) = (session.turn()?, &assignment.caller);
+        let answer =
+            Answer { compact_in: session.idle_compaction_due(), ..Answer::of(turn, language) };
+        if caller.is_person
+            && turn.is_answered()
+            && let Err(error) =
+                caller.memory().log(turn.request.at, &turn.request.text, &answer.said.join(" "))
+        {
+            tracing::warn!(%error, "could not write to a daily log");
+        }
+        Ok(answer)
     }
 
     /// Compacts a session between its turns.

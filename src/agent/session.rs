@@ -4,13 +4,16 @@ use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 use parlor_channel::redact;
 
-use super::{Assignment, Engine, Onlooker, Utterance, prompt, pruning, view};
+use super::{
+    Assignment, Engine, Onlooker, Utterance, hooking::Additions, prompt::Sources, pruning, view,
+};
 use crate::{
     config::Price,
     gate::Endpoint,
     ids,
-    model::Cost,
-    store::{Claim, Entry, Epoch, History, Request, Turn},
+    model::{Cost, ToolCall},
+    skills::Shelf,
+    store::{Claim, Entry, Epoch, History, Request, TaskId, Turn},
 };
 
 const CHATTER: &str =
@@ -27,6 +30,8 @@ pub struct Session<'a> {
     pub turn_cost: Cost,
     /// A compaction has failed, and is not tried again in this turn.
     pub spare_the_model: bool,
+    /// What the operator's hooks add to this turn.
+    additions: Additions,
     claim: Box<dyn Claim>,
 }
 
@@ -38,27 +43,34 @@ impl<'a> Session<'a> {
         assignment: &'a Assignment,
         onlooker: &'a dyn Onlooker,
     ) -> Result<Option<Self>> {
-        let Some(endpoint) = engine.gate.endpoint(assignment.model.as_deref()) else {
+        if engine.gate.endpoint(None).is_none() {
             return Ok(None);
-        };
+        }
         let (claim, history) = engine.store.claim(key).await?;
-        let turn_cost = history
-            .turn_for(assignment.caller.task)
-            .filter(|turn| !turn.is_over())
-            .map(|turn| turn.cost)
-            .unwrap_or_default();
-        let cache_key = ids::digest(&["cache", key]);
-        Ok(Some(Self {
+        Ok(Self::of(engine, key, assignment, onlooker, claim, history))
+    }
+
+    pub fn of(
+        engine: &'a Engine,
+        key: &str,
+        assignment: &'a Assignment,
+        onlooker: &'a dyn Onlooker,
+        claim: Box<dyn Claim>,
+        history: History,
+    ) -> Option<Self> {
+        let open_turn = history.turn_for(assignment.caller.task).filter(|turn| !turn.is_over());
+        Some(Self {
             engine,
             assignment,
             onlooker,
-            endpoint,
-            cache_key,
+            endpoint: engine.gate.endpoint(assignment.model.as_deref())?,
+            cache_key: ids::digest(&["cache", key]),
+            turn_cost: open_turn.map(|turn| turn.cost).unwrap_or_default(),
             history,
-            turn_cost,
             spare_the_model: false,
+            additions: Additions::default(),
             claim,
-        }))
+        })
     }
 
     pub async fn record(&mut self, entry: Entry) -> Result<()> {
@@ -69,7 +81,8 @@ impl<'a> Session<'a> {
 
     /// Goes on from a changed history. The cache is lost anyway, so the prompt is renewed too.
     pub async fn replace_history(&mut self, history: History) -> Result<()> {
-        let epoch = self.current_epoch().await?;
+        let epoch =
+            self.epoch_from(&Sources::read(self.engine, &self.assignment.caller).await?).await?;
         self.record(Entry::Checkpoint(Box::new(History { epoch, ..history }))).await
     }
 
@@ -99,11 +112,41 @@ impl<'a> Session<'a> {
             || cache.last_call.as_ref().is_none_or(|last| self.engine.gate.now() > last.expires_at)
     }
 
-    /// Unless this task's turn is open already, from before a restart.
-    pub async fn open_turn(&mut self, utterance: &Utterance) -> Result<()> {
-        let is_new = !self.is_latest();
-        if (is_new && self.cache_is_lost()) || self.history.epoch.setup != self.setup() {
-            let epoch = self.current_epoch().await?;
+    /// A copy that goes its own way.
+    pub fn branch<'b>(
+        &self,
+        assignment: &'b Assignment,
+        onlooker: &'b dyn Onlooker,
+        claim: Box<dyn Claim>,
+    ) -> Session<'b>
+    where
+        'a: 'b,
+    {
+        let Self { engine, endpoint, turn_cost, spare_the_model, .. } = *self;
+        let (cache_key, history, additions) =
+            (self.cache_key.clone(), self.history.clone(), self.additions.clone());
+        Session {
+            engine,
+            assignment,
+            onlooker,
+            endpoint,
+            cache_key,
+            history,
+            turn_cost,
+            spare_the_model,
+            additions,
+            claim,
+        }
+    }
+
+    /// Unless this task's turn is open already, from before a restart. Returns the call that a
+    /// person has ordered, with which it then starts.
+    pub async fn open_turn(&mut self, utterance: &Utterance) -> Result<Option<ToolCall>> {
+        let (is_new, sources) =
+            (!self.is_latest(), Sources::read(self.engine, &self.assignment.caller).await?);
+        self.additions = self.ask_for_additions(utterance).await;
+        if (is_new && self.cache_is_lost()) || self.history.epoch.setup != self.setup(&sources) {
+            let epoch = self.epoch_from(&sources).await?;
             if epoch != self.history.epoch {
                 self.record(Entry::Epoch(epoch)).await?;
             }
@@ -117,34 +160,34 @@ impl<'a> Session<'a> {
             ) {
                 self.replace_history(pruned).await?;
             }
-            self.record(Entry::Request(self.request(utterance))).await?;
+            let mut request = self.request(utterance);
+            request.context.extend(
+                self.additions.prepend_context.as_ref().map(|added| redact(format!("\n{added}"))),
+            );
+            request.context.extend(sources.news_since(&self.history.epoch));
+            self.record(Entry::Request(request)).await?;
         }
-        Ok(())
+        Ok(utterance.approved.clone().or_else(|| {
+            skill_command(&sources.shelf, &utterance.text, self.assignment.caller.task)
+        }))
     }
 
-    fn setup(&self) -> String {
-        let caller = &self.assignment.caller;
+    fn setup(&self, sources: &Sources) -> String {
+        let (caller, added) = (&self.assignment.caller, &self.additions);
+        let added: String = added.system_context().chain(added.system_prompt.clone()).collect();
+        let switches =
+            format!("{} {} {}", caller.owners_own, sources.has_mcp, sources.memory_generation);
         ids::digest(&[
             &self.endpoint.model.identity,
             &self.engine.tools.catalogue.fingerprint,
             &caller.project.name,
-            &caller.owners_own.to_string(),
+            &switches,
+            &added,
         ])
     }
 
-    async fn current_epoch(&self) -> Result<Epoch> {
-        let project = &self.assignment.caller.project;
-        let rules = self.engine.rules.current(project).await?;
-        let (servers, problem) = rules.mcp_servers(project);
-        if let Some(problem) = problem {
-            tracing::warn!("{problem}");
-        }
-        Ok(Epoch {
-            offers_mcp: !servers.is_empty(),
-            setup: self.setup(),
-            shared_prompt: prompt::shared(project.role.as_deref(), &rules, &servers),
-            private_prompt: prompt::private(&rules).filter(|_| self.assignment.caller.owners_own),
-        })
+    async fn epoch_from(&self, sources: &Sources) -> Result<Epoch> {
+        sources.epoch(self.setup(sources), &self.assignment.caller, &self.additions).await
     }
 
     fn request(&self, utterance: &Utterance) -> Request {
@@ -178,4 +221,21 @@ impl<'a> Session<'a> {
             text: redact(format!("[{}{speaker}] {text}", local.strftime("%H:%M"))),
         }
     }
+}
+
+/// For `/name arguments`, and `/skill name arguments`.
+fn skill_command(shelf: &Shelf, text: &str, task: TaskId) -> Option<ToolCall> {
+    let command = text.strip_prefix(['/', '／'])?;
+    let command = command.strip_prefix("skill ").unwrap_or(command).trim_start();
+    let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+    let skill = shelf.find(name).filter(|skill| skill.front.is_for_people)?;
+    let arguments = redact(
+        serde_json::json!({"skill_name": skill.front.name, "task": rest.trim()}).to_string(),
+    );
+    Some(ToolCall {
+        id: format!("command_{}", task.0),
+        name: "invoke_skill".into(),
+        arguments,
+        flaw: None,
+    })
 }

@@ -98,6 +98,11 @@ impl Session<'_> {
             let mut outcomes = FuturesOrdered::from_iter(calls.iter().map(run));
             for call in calls {
                 let mut outcome = outcomes.next().await.context("a call has no outcome")??;
+                // Within a sub-agent, a further skill runs inline.
+                if let Some(fork) = outcome.fork.take().filter(|_| caller.forbidden_tools.is_none())
+                {
+                    outcome = self.delegate(fork, outcome).await?;
+                }
                 if outcome.image.is_some() && !self.endpoint.model.config.images {
                     repair::leave_image_out(&mut outcome);
                     self.record(Entry::Loss(Loss::Image)).await?;

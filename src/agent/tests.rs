@@ -46,18 +46,26 @@ impl Bench {
         let now = Arc::new(Mutex::new(Timestamp::from_second(1_798_880_000).unwrap()));
         let clock = now.clone();
         let clock = Arc::new(move || *clock.lock().unwrap());
+        let rules = RuleBook::new(
+            store.clone(),
+            crate::skills::Library::new(Vec::new(), home.path().join("versions")),
+        );
+        let sandbox = Arc::new(Sandbox::new(None, Vec::new(), &config.limits));
+        let hooks = crate::hooks::Hooks::new(config.lifecycle, config.base, sandbox.clone());
         let engine = Engine {
             gate: Gate::new(config.models, config.budget, config.backoff, store.clone(), clock)
                 .unwrap(),
             tools: Toolbox::new(
                 store.clone(),
-                Sandbox::new(None, Vec::new(), &config.limits),
+                rules.clone(),
+                hooks,
+                sandbox,
                 &config.limits,
                 config.web,
                 config.browser,
             )
             .unwrap(),
-            rules: RuleBook(store.clone()),
+            rules,
             limits: config.limits,
             store,
         };
@@ -65,6 +73,8 @@ impl Bench {
             task: TaskId(0),
             title: String::new(),
             owners_own: false,
+            session: String::new(),
+            forbidden_tools: None,
             account: Account {
                 person: "a".into(),
                 chat: None,

@@ -194,7 +194,7 @@ impl Browser {
                     earlier.iter().all(|known| known.target_id != target.target_id)
                 };
                 let Some(opened) = self.targets().await?.into_iter().find(is_new) else {
-                    return self.tab()?.snapshot().await.map(Seen::Text);
+                    return self.snapshot().await;
                 };
                 self.traffic.remark("That opened this new tab.".into());
                 self.focus(opened).await?;
@@ -224,6 +224,22 @@ impl Browser {
             }
         }
         self.settle().await?;
+        self.snapshot().await
+    }
+
+    /// A tab may have closed itself, as a login window does. Our browser then shows another.
+    async fn snapshot(&mut self) -> Result<Seen> {
+        let mut targets = self.targets().await?;
+        if self
+            .current
+            .take_if(|tab| targets.iter().all(|target| target.target_id != tab.id))
+            .is_some()
+        {
+            targets.retain(|target| target.url != BLANK && self.connection.process.is_some());
+            let other = targets.pop().context("The tab has closed. Focus another, or navigate.")?;
+            self.traffic.remark("The tab has closed, and this is another.".into());
+            self.focus(other).await?;
+        }
         self.tab()?.snapshot().await.map(Seen::Text)
     }
 
@@ -270,8 +286,8 @@ impl Browser {
             sleep(Duration::from_millis(60)).await;
             let is_loaded = match self.tab()?.evaluate("document.readyState").await {
                 Err(error) if error.is::<Broken>() => return Err(error),
-                // It fails while one page replaces another.
-                state => state.is_ok_and(|state| state == "complete"),
+                // It fails for a moment while one page replaces another, and for good once the tab has closed.
+                state => !state.is_ok_and(|state| state != "complete"),
             };
             calm_checks = if is_loaded && self.traffic.is_quiet() { calm_checks + 1 } else { 0 };
         }

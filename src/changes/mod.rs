@@ -19,5 +19,5 @@ pub use self::{
     reversal::{Direction, Fate},
     task::{Heading, Task, Tasks},
     trash::{Batch, Discarded, Taken, Trash},
-    version::Version,
+    version::{MAX_FILE_BYTES, Version},
 };

@@ -70,11 +70,12 @@ pub struct Recording {
     claims: Arc<Claims>,
     log: Option<Log>,
     touched: Vec<PathBuf>,
+    carried: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Recording {
     pub fn new(tasks: Tasks, heading: Heading, claims: Arc<Claims>) -> Self {
-        Self { tasks, heading, claims, log: None, touched: Vec::new() }
+        Self { tasks, heading, claims, log: None, touched: Vec::new(), carried: Vec::new() }
     }
 
     pub fn task_folder(&self) -> PathBuf {
@@ -114,12 +115,16 @@ impl Recording {
         self.add(&Event::Before(path, version));
     }
 
+    pub fn carry(&mut self, from: PathBuf, to: PathBuf) {
+        self.carried.push((from, to));
+    }
+
     pub fn incomplete(&mut self) {
         self.add(&Event::Incomplete);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.touched.is_empty()
+        self.touched.is_empty() && self.carried.is_empty()
     }
 
     pub fn finish(mut self) {
@@ -132,6 +137,15 @@ impl Recording {
             let is_contested =
                 self.claims.release(&self.tasks.workspace.join(&path), self.heading.id);
             self.add(&Event::After { path, left, is_contested });
+        }
+        for (from, to) in std::mem::take(&mut self.carried) {
+            // Otherwise the move failed.
+            if workspace
+                .as_ref()
+                .is_ok_and(|workspace| Version::of(workspace, &from) == Version::Absent)
+            {
+                self.add(&Event::Carried(from, to));
+            }
         }
         if self.log.is_some() || self.task_folder().exists() {
             self.tasks.tidy(self.heading.id);

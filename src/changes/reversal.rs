@@ -40,6 +40,13 @@ struct Move<'a> {
 }
 
 impl Tasks {
+    /// Whether one of its commands is still at work on its files.
+    pub fn is_running(&self, task: &Task, claims: &Claims) -> bool {
+        task.changes.iter().any(|(path, change)| {
+            change.after().is_none() && claims.is_claimed(&self.workspace.join(path))
+        })
+    }
+
     pub fn reverse(
         &self,
         task: &Task,
@@ -80,6 +87,8 @@ impl Tasks {
                 .map(|step| (step.path.to_owned(), Fate::MayBeOnlyCopy)),
         );
 
+        fates.extend(carry_back(task, direction, &workspace));
+
         // What a folder holds goes before the folder, and comes after it.
         let mut batch = trash.new_batch();
         let cleared: Vec<_> =
@@ -87,7 +96,7 @@ impl Tasks {
         for (Move { path, to, is_of_a_file, .. }, cleared) in cleared.into_iter().rev() {
             let fate = match cleared.and_then(|()| vault.put(to, &workspace, path)) {
                 Err(_) => Fate::Stuck,
-                Ok(()) if !is_of_a_file => continue,
+                Ok(()) if !is_of_a_file && task.files().next().is_some() => continue,
                 Ok(()) if **to == Version::Absent => Fate::Removed,
                 Ok(()) => Fate::Restored,
             };
@@ -99,6 +108,24 @@ impl Tasks {
         };
         Log::open(&task.folder)?.add(&event).and(Ok(fates))
     }
+}
+
+/// A move overwrites nothing, so what has changed inside since then simply goes along.
+fn carry_back(task: &Task, direction: Direction, workspace: &Dir) -> Vec<(PathBuf, Fate)> {
+    let moves: Vec<_> = match direction {
+        Direction::Undo => task.carried.iter().rev().map(|(from, to)| (to, from)).collect(),
+        Direction::Redo => task.carried.iter().map(|(from, to)| (from, to)).collect(),
+    };
+    let carry = |(from, to): (&PathBuf, &PathBuf)| {
+        workspace.symlink_metadata(from).ok()?;
+        let fate = if disk::relocate(workspace, from, workspace, to).is_ok() {
+            Fate::Restored
+        } else {
+            Fate::Stuck
+        };
+        Some((to.clone(), fate))
+    };
+    moves.into_iter().filter_map(carry).collect()
 }
 
 impl Move<'_> {

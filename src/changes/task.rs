@@ -37,6 +37,8 @@ pub(super) enum Event {
         /// Another task was changing it at the same time.
         is_contested: bool,
     },
+    /// It was moved, and no copy was kept.
+    Carried(PathBuf, PathBuf),
     /// A command touched more paths than are kept.
     Incomplete,
     Undone(Timestamp),
@@ -69,6 +71,7 @@ pub struct Change {
 pub struct Task {
     pub heading: Heading,
     pub changes: BTreeMap<PathBuf, Change>,
+    pub(super) carried: Vec<(PathBuf, PathBuf)>,
     pub undone_at: Option<Timestamp>,
     pub is_incomplete: bool,
     pub(super) folder: PathBuf,
@@ -83,7 +86,7 @@ impl Task {
             .flat_map(serde_json::from_slice)
             .for_each(|event| task.apply(event));
         task.changes.retain(|_, change| change.after() != Some(&change.before));
-        (!task.changes.is_empty()).then_some(task)
+        (!task.changes.is_empty() || !task.carried.is_empty()).then_some(task)
     }
 
     fn apply(&mut self, event: Event) {
@@ -92,6 +95,7 @@ impl Task {
                 // A task that undoes itself and goes on starts afresh.
                 if self.undone_at.take_if(|undone_at| heading.at > *undone_at).is_some() {
                     self.changes.clear();
+                    self.carried.clear();
                 }
                 self.heading = heading;
             }
@@ -113,6 +117,7 @@ impl Task {
                     change.is_contested |= is_contested;
                 }
             }
+            Event::Carried(from, to) => self.carried.push((from, to)),
             Event::Incomplete => self.is_incomplete = true,
             Event::Undone(at) => self.undone_at = Some(at),
             Event::Redone => self.undone_at = None,

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::disk;
 
-const MAX_FILE_BYTES: usize = 8 << 20;
+pub const MAX_FILE_BYTES: usize = 8 << 20;
 /// For what one call finds, and again for what it leaves.
 const ROOM: usize = 128 << 20;
 

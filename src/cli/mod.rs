@@ -2,6 +2,7 @@
 
 mod logging;
 mod serve;
+mod skills;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -31,6 +32,9 @@ enum Action {
     Serve,
     /// Check the config, and exit
     Check,
+    /// List and check skills
+    #[command(subcommand)]
+    Skills(skills::Action),
     #[command(name = warden::SUBCOMMAND, hide = true)]
     Warden,
     #[command(name = parlor_documents::SUBCOMMAND, hide = true)]
@@ -39,13 +43,15 @@ enum Action {
 
 pub fn main() -> ExitCode {
     let Arguments { config, action } = Arguments::parse();
-    let run = match action.unwrap_or(Action::Serve) {
-        Action::Serve => serve::run,
-        Action::Check => check,
+    let load = || Config::load(config.as_deref(), PLATFORMS, menu);
+    let result = match action.unwrap_or(Action::Serve) {
+        Action::Serve => load().and_then(serve::run),
+        Action::Check => load().and_then(check),
+        Action::Skills(action) => load().and_then(|config| skills::run(config, action)),
         Action::Parse => return parlor_documents::main(),
         Action::Warden => return warden::main(),
     };
-    match Config::load(config.as_deref(), PLATFORMS, menu).and_then(run) {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", parlor_channel::redact(format!("{error:#}")));

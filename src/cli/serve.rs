@@ -22,10 +22,12 @@ use crate::{
     agent::Engine,
     config::Config,
     gate::Gate,
+    hooks::Hooks,
     ids,
     manager::{ChannelManager, Settings},
     rules::RuleBook,
     server,
+    skills::Library,
     store::{Embedded, Store},
     tools::Toolbox,
 };
@@ -85,12 +87,39 @@ async fn serve(config: Config) -> Result<()> {
         transcription,
         web,
         browser,
+        lifecycle,
+        base,
+        skills_dirs,
         ..
     } = config;
+    let rules =
+        RuleBook::new(store.clone(), Library::new(skills_dirs, files_dir.join("skill-versions")));
+    for project in projects.values() {
+        let (trusted, shelf) = rules.with_skills(project).await?;
+        let broken = shelf
+            .broken
+            .iter()
+            .map(|(file, why)| format!("the skill {} is not used: {why}", file.display()));
+        trusted
+            .remarks(project)
+            .into_iter()
+            .chain(broken)
+            .for_each(|remark| println!("In the project `{}`, {remark}.", project.name));
+    }
+    let sandbox = Arc::new(sandbox);
+    let lifecycle = Hooks::new(lifecycle, base, sandbox.clone());
     let engine = Engine {
         gate: Gate::new(models, budget, backoff, store.clone(), Arc::new(jiff::Timestamp::now))?,
-        tools: Toolbox::new(store.clone(), sandbox, &limits, web, browser)?,
-        rules: RuleBook(store.clone()),
+        tools: Toolbox::new(
+            store.clone(),
+            rules.clone(),
+            lifecycle,
+            sandbox,
+            &limits,
+            web,
+            browser,
+        )?,
+        rules,
         store: store.clone(),
         limits,
     };

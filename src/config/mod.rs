@@ -4,6 +4,7 @@
 mod budget;
 mod channel;
 mod environment;
+mod hooks;
 mod mcp;
 mod model;
 mod project;
@@ -31,13 +32,13 @@ use self::{budget::Amount, model::ModelTable, project::ProjectConfig, source::So
 pub use self::{
     budget::Budget,
     channel::{Binding, ConfiguredChannel, Platform, Policy, Resets},
+    hooks::{Hook, HooksTable, Lifecycle, Moment, Target},
     mcp::{McpServer, McpServers},
     model::{Api, CacheStyle, FALLBACK_MODEL, Filler, MAIN_MODEL, ModelConfig},
     project::Project,
     provider::Price,
     web::{BrowserConfig, Exemption, SearchEngine, SearchProvider, WebConfig},
 };
-use crate::level::Level;
 
 pub const DEFAULT_PROJECT: &str = "default";
 
@@ -57,7 +58,12 @@ pub struct Config {
     pub channels: Vec<ConfiguredChannel>,
     pub web: WebConfig,
     pub browser: BrowserConfig,
-    pub hooks: Hooks,
+    pub hooks: HooksTable,
+    pub lifecycle: Lifecycle,
+    /// What relative paths start from.
+    pub base: PathBuf,
+    /// For all projects. A later one overrides an earlier.
+    pub skills_dirs: Vec<PathBuf>,
     pub limits: Limits,
     pub backoff: Backoff,
     /// What is missing or has no effect. The server starts all the same.
@@ -69,6 +75,7 @@ pub struct Config {
 struct Document {
     data_dir: Option<PathBuf>,
     files_dir: Option<PathBuf>,
+    skills_dirs: Option<Vec<PathBuf>>,
     landlock_level: Option<u8>,
     server: Server,
     models: BTreeMap<String, ModelTable>,
@@ -79,7 +86,7 @@ struct Document {
     channels: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
     web: WebConfig,
     browser: BrowserConfig,
-    hooks: Hooks,
+    hooks: HooksTable,
     limits: Limits,
     retry: Retry,
 }
@@ -100,19 +107,6 @@ pub struct Transcription {
     pub model: String,
     #[serde(default)]
     pub proxy: Proxy,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Hooks {
-    pub token: Option<Secret>,
-    pub tools: Level,
-}
-
-impl Default for Hooks {
-    fn default() -> Self {
-        Self { token: None, tools: Level::Read }
-    }
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -188,13 +182,27 @@ impl Config {
         let file = file.map(|file| project::resolve(&base, &file));
 
         document.projects.entry(DEFAULT_PROJECT.into()).or_default();
+        let skills_dirs = document.skills_dirs.unwrap_or(vec![data_dir.join("skills")]);
+        let skills_dirs: Vec<_> =
+            skills_dirs.iter().map(|dir| project::resolve(&base, dir)).collect();
         let places = project::Places {
+            skills_dirs: &skills_dirs,
             base: &base,
             file: file.as_deref(),
             data_dir: &data_dir,
             files_dir: &files_dir,
         };
         let projects = project::resolve_all(document.projects, &places, &source)?;
+
+        let lifecycle = document.hooks.take_lifecycle();
+        let is_writable = |word: &&str| {
+            projects.values().any(|project| {
+                project::resolve(&base, word.as_ref()).starts_with(&project.workspace)
+            })
+        };
+        if let Some(word) = lifecycle.words().find(is_writable) {
+            return Err(source.error(&["hooks"], format!("{word} is in a workspace, where the agent could change what runs outside the sandbox")));
+        }
 
         let public_url = document.server.public_url.as_ref();
         let reader =
@@ -246,6 +254,9 @@ impl Config {
             limits,
             backoff,
             remarks,
+            lifecycle,
+            base,
+            skills_dirs,
         })
     }
 

@@ -41,13 +41,15 @@ pub struct Project {
     pub workspace: PathBuf,
     /// Replaces the opening of the system prompt.
     pub role: Option<String>,
-    /// Beyond the system directories.
+    /// Beyond the system directories. It includes the global skills' folders.
     pub readable: Vec<PathBuf>,
     /// Passed to commands.
     pub env: Vec<(String, String)>,
     pub network: bool,
     /// Whether the web tools and the browser work.
     pub web: bool,
+    /// Whether notes are taken that nobody asked for.
+    pub auto_memory: bool,
     pub sandboxed: bool,
     /// The operator's servers, and the file that lists them.
     pub mcp: McpServers,
@@ -65,6 +67,7 @@ pub struct ProjectConfig {
     env: Vec<String>,
     network: Option<bool>,
     web: Option<bool>,
+    auto_memory: Option<bool>,
     sandbox: Option<Switch>,
     mcp: Option<PathBuf>,
     approve: Option<Vec<String>>,
@@ -84,6 +87,7 @@ pub struct Places<'a> {
     pub file: Option<&'a Path>,
     pub data_dir: &'a Path,
     pub files_dir: &'a Path,
+    pub skills_dirs: &'a [PathBuf],
 }
 
 pub fn resolve_all(
@@ -99,14 +103,15 @@ pub fn resolve_all(
             .map_err(|(key, problem)| source.error(&["projects", &name, key], problem))?;
         projects.insert(name, Arc::new(project));
     }
-    for (name, project) in &projects {
-        let readable = project.readable.iter().map(|path| ("readable", path));
-        for (key, path) in readable.chain([("workspace", &project.workspace)]) {
-            if let Some(problem) = places.exposure(path, key == "workspace", &projects) {
-                return Err(
-                    source.error(&["projects", name, key], format!("{} {problem}", path.display()))
-                );
-            }
+    let workspaces = projects.iter().map(|(name, project)| (name, "workspace", &project.workspace));
+    let readable = projects.iter().flat_map(|(name, project)| {
+        project.readable.iter().map(move |path| (name, "readable", path))
+    });
+    for (name, key, path) in workspaces.chain(readable) {
+        if let Some(problem) = places.exposure(path, key == "workspace", &projects) {
+            let is_for_skills = key == "readable" && places.skills_dirs.contains(path);
+            let keys = if is_for_skills { &["skills_dirs"][..] } else { &["projects", name, key] };
+            return Err(source.error(keys, format!("{} {problem}", path.display())));
         }
     }
     Ok(projects)
@@ -140,11 +145,17 @@ impl ProjectConfig {
                 .map_err(|problem| ("mcp", problem))?
                 .unwrap_or_default(),
             mcp_file,
+            auto_memory: self.auto_memory.unwrap_or(true),
             web: self.web.unwrap_or(true),
             name: name.to_owned(),
             workspace: resolve(places.base, &workspace),
             role: self.role,
-            readable: self.readable.iter().map(|path| resolve(places.base, path)).collect(),
+            readable: self
+                .readable
+                .iter()
+                .map(|path| resolve(places.base, path))
+                .chain(places.skills_dirs.iter().cloned())
+                .collect(),
             env: self.env.into_iter().map(pass).collect::<Result<_, _>>()?,
             network,
             sandboxed,
@@ -187,6 +198,9 @@ impl Places<'_> {
         let private = ["store", "sessions", "ledger", "audit"].map(|name| self.data_dir.join(name));
         if path.starts_with(self.files_dir) || private.iter().any(|dir| path.starts_with(dir)) {
             return Some("lies within the server's private data".into());
+        }
+        if writable && self.skills_dirs.iter().any(|dir| dir.starts_with(path)) {
+            return Some("holds one of `skills_dirs`, whose skills are trusted unseen".into());
         }
         let holds =
             |other: &&Arc<Project>| path != other.workspace && other.workspace.starts_with(path);

@@ -25,6 +25,9 @@ menus! {
     "usage", None, "Show today's spending and cache hits", "查看今天的用量和缓存命中率";
     "model", Some("name"), "Show this conversation's model, or change it", "查看或切换本对话的模型";
     "compact", None, "Shorten this conversation to a summary", "把本对话压缩成摘要";
+    "skills", Some("word"), "List the skills; start one with /NAME", "列出技能；用 /名称 启动";
+    "memory", Some("topic"), "Show what I remember here", "查看我在这里记住的内容";
+    "forget", Some("words"), "Remove a topic, lines with these words, or all", "删除一个主题、含这些文字的记录，或 all（全部）";
     "undo", Some("task"), "Take back your last task's changes to the workspace", "撤销你上一个任务对工作区的改动";
     "redo", Some("task"), "Apply them again", "重做已撤销的改动";
     "diff", Some("task"), "Show your last task's changes", "查看你上一个任务的改动";
@@ -54,6 +57,9 @@ pub enum Command<'a> {
     Status,
     WhoAmI,
     Usage,
+    Memory(&'a str),
+    Forget(&'a str),
+    Skills(&'a str),
     Model(&'a str),
     Compact,
     /// With a task's number, if one is given.
@@ -86,6 +92,9 @@ impl<'a> Command<'a> {
             ),
             ("status", _) => Self::Status,
             ("whoami" | "id", "") => Self::WhoAmI,
+            ("skills", word) => Self::Skills(word),
+            ("memory", topic) => Self::Memory(topic),
+            ("forget", words) => Self::Forget(words),
             ("usage", _) => Self::Usage,
             ("model" | "models", argument) => Self::Model(argument),
             ("compact", "") => Self::Compact,

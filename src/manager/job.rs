@@ -26,7 +26,6 @@ use crate::{
     agent::{Assignment, Utterance},
     config::{Binding, Resets},
     ids,
-    language::Language,
     store::{Account, Cause, WebhookTask},
     tools::{Caller, Revision},
 };
@@ -51,7 +50,7 @@ pub enum Action {
     Answer(Arc<Turn>, FutureReading),
     Compact(Arc<Turn>),
     Revise(Arc<Turn>, Revision, Option<u64>),
-    Switch(Switch, Language),
+    Switch(Arc<Turn>, Switch),
 }
 
 /// Rights, project and model are fixed when the message enters its lane.
@@ -163,6 +162,8 @@ impl ChannelManager {
                 account: incoming.account(&project.name),
                 level: standing.level(),
                 is_person: true,
+                session: incoming.session(),
+                forbidden_tools: None,
                 owners_own: is_owner && is_direct && policy.binding != Binding::User,
                 project,
                 audience_dir: self.audience_dir(&audience),
@@ -227,6 +228,8 @@ impl ChannelManager {
                 },
                 level: self.webhook_level,
                 is_person: false,
+                session: session.clone(),
+                forbidden_tools: None,
                 owners_own: false,
                 project,
                 audience_dir: self.audience_dir(&session),

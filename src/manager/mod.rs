@@ -2,6 +2,7 @@
 //! it belongs to, and sees that it ends in one reply, or in silence.
 
 mod binding;
+mod catalogue;
 mod channel;
 mod chatter;
 mod choices;
@@ -27,6 +28,7 @@ mod previews;
 mod progress;
 mod queueing;
 mod reading;
+mod remembering;
 mod revising;
 mod silence;
 mod spending;

@@ -47,7 +47,7 @@ impl ChannelManager {
                 return enqueue(Action::Revise(self.chat_turn(incoming).await?, revision, number))
                     .await;
             }
-            Command::List | Command::Switch(Switch::Bind(_))
+            Command::List | Command::Memory(_) | Command::Switch(Switch::Bind(_))
                 if incoming.channel.policy.binding == Binding::User && !incoming.is_direct() =>
             {
                 in_private(language)
@@ -55,7 +55,7 @@ impl ChannelManager {
             Command::Rules(_) | Command::Level("") if !incoming.is_direct() => in_private(language),
             Command::Switch(switch) => {
                 self.withdraw_own_decisions(incoming).await?;
-                return enqueue(Action::Switch(switch, language)).await;
+                return enqueue(Action::Switch(self.chat_turn(incoming).await?, switch)).await;
             }
             Command::More => {
                 return self
@@ -64,6 +64,9 @@ impl ChannelManager {
                     .await;
             }
             Command::List => self.list_conversations(incoming).await?,
+            Command::Skills(word) => self.list_skills(incoming, word).await?,
+            Command::Memory(topic) => self.show_memory(incoming, topic).await?,
+            Command::Forget(words) => self.forget(incoming, words).await?,
             Command::Usage => self.usage(incoming).await?,
             Command::Model(name) => self.choose_model(incoming, name).await?,
             Command::Queue(mode) => self.choose_queue_mode(incoming, mode).await?,
@@ -176,8 +179,12 @@ impl ChannelManager {
     }
 
     async fn review_rules(&self, language: Language, offered: &str) -> Result<String> {
-        let mut diffs = Vec::new();
+        let (mut diffs, mut notes) = (Vec::new(), Vec::new());
         for project in self.projects.values() {
+            let remarks = self.engine.rules.current(project).await?.remarks(project);
+            notes.extend(
+                remarks.iter().map(|remark| format!("{}: {}", code(&project.name), code(remark))),
+            );
             let Some(proposal) = self.engine.rules.pending(project).await? else { continue };
             let name = code(&project.name);
             if proposal.code().eq_ignore_ascii_case(offered) {
@@ -188,18 +195,24 @@ impl ChannelManager {
                     "已为 {name} 接受。对话在 /new 之后或空闲一段时间后使用新规则。"
                 ));
             }
-            let (diff, accept) = (code_block("diff", &proposal.diff()), proposal.code());
+            let (diff, accept) = (
+                code_block("diff", &proposal.diff(&self.engine.rules.library.archive)),
+                proposal.code(),
+            );
             diffs.push(say!(
                 language,
                 "The rules of {name} have changed:\n{diff}\nTo accept this, send `/rules {accept}`.",
                 "{name} 的规则有改动：\n{diff}\n如要接受，请发送 `/rules {accept}`。"
             ));
         }
-        Ok(if diffs.is_empty() {
-            say!(language, "No change to the rules is waiting.", "没有待审阅的规则改动。")
-        } else {
-            diffs.join("\n\n")
-        })
+        if diffs.is_empty() {
+            diffs.push(say!(
+                language,
+                "No change to the rules is waiting.",
+                "没有待审阅的规则改动。"
+            ));
+        }
+        Ok([diffs, notes].concat().join("\n\n"))
     }
 }
 

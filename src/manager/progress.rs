@@ -40,9 +40,10 @@ impl Progress {
 
     pub fn calling(&self, call: &ToolCall) {
         let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-        let subject = ["command", "pattern", "path", "url", "query", "tool", "action"]
-            .iter()
-            .find_map(|key| arguments[key].as_str());
+        let subject =
+            ["command", "pattern", "path", "url", "query", "tool", "action", "skill_name"]
+                .iter()
+                .find_map(|key| arguments[key].as_str());
         let step = redact(format!("{} {}", call.name, subject.unwrap_or_default()));
         self.0.lock().step = Some(code(shorten(&step, MAX_STEP_BYTES).trim()));
     }

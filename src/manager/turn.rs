@@ -7,7 +7,9 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 
 use super::{
-    ChannelManager, enclosures,
+    ChannelManager,
+    conversations::Switch,
+    enclosures,
     job::{Action, Job, Sequel, Turn},
     outbox::{Reply, Ticket},
     pairing,
@@ -17,7 +19,11 @@ use super::{
     queueing::Watch,
     silence,
 };
-use crate::{agent::Answer, language::say, store::Purpose};
+use crate::{
+    agent::{Answer, LONG},
+    language::say,
+    store::Purpose,
+};
 
 impl ChannelManager {
     /// Whatever happens, the task ends: in a reply, a notice, or silence.
@@ -58,9 +64,13 @@ impl ChannelManager {
 
     async fn perform(self: &Arc<Self>, job: &Job, progress: &Progress) -> Result<Reply> {
         let (turn, answer) = match &job.action {
-            Action::Switch(switch, language) => {
-                let task = job.ticket.as_ref().map(|ticket| ticket.task).unwrap_or_default();
-                return Ok(self.switch(&job.session, *switch, task, *language).await?.into());
+            Action::Switch(turn, switch) => {
+                if *switch == Switch::New {
+                    self.take_notes(&job.session, turn, |history| history.turns.len() >= LONG)
+                        .await?;
+                }
+                let (task, language) = (turn.assignment.caller.task, turn.assignment.language);
+                return Ok(self.switch(&job.session, *switch, task, language).await?.into());
             }
             Action::Revise(turn, revision, number) => {
                 return self.revise(job.ticket.as_ref(), turn, *revision, *number).await;
@@ -97,6 +107,9 @@ impl ChannelManager {
                 let transcript = self.current_transcript(&job.session).await?;
                 let mut answer =
                     self.engine.run(&transcript, assignment, &reading.utterance, &watch).await?;
+                if answer.was_long {
+                    self.take_notes(&job.session, turn, |_| true).await?;
+                }
                 answer.notices.extend_from_slice(&reading.notices);
                 (turn, answer)
             }

@@ -16,8 +16,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
-use tokio::net::UnixStream;
+use anyhow::{Context, Result, bail};
+use tokio::{
+    io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
 
 pub use self::{
     process::{Family, Process},
@@ -30,9 +33,10 @@ use self::{
 };
 use crate::config::{Limits, Project};
 
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// With these, programs print plainly and wait for no pager or editor.
 const ENVIRONMENT: [(&str, &str); 7] = [
-    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("PATH", PATH),
     ("LANG", "C.UTF-8"),
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),
@@ -136,6 +140,31 @@ impl Sandbox {
             Process::start(&self.plan(job).await?, theirs.into()).await?,
             UnixStream::from_std(ours)?,
         ))
+    }
+
+    /// Feeds a job its input, and returns what it prints. One that prints `limit` bytes is ended there.
+    pub async fn filter(
+        &self,
+        job: Job,
+        mut input: impl AsyncRead + Unpin,
+        limit: usize,
+    ) -> Result<Vec<u8>> {
+        let (process, mut socket) = self.on_socket(job).await?;
+        let ((reader, mut writer), mut output) = (socket.split(), Vec::new());
+        // Where either fails, the job has ended, and will say why.
+        let write = async {
+            let _ = io::copy(&mut input, &mut writer).await;
+            let _ = writer.shutdown().await;
+            std::future::pending().await
+        };
+        let mut reader = reader.take(limit as u64);
+        tokio::select! { () = write => {}, _ = reader.read_to_end(&mut output) => {} }
+        if output.len() < limit
+            && let Some(failure) = process.failure().await
+        {
+            bail!(failure);
+        }
+        Ok(output)
     }
 
     async fn plan(&self, job: Job) -> Result<Plan> {

@@ -113,6 +113,16 @@ pub struct Outcome {
     /// The conversation's checklist from here on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub todos: Option<Vec<Todo>>,
+    /// The output is for a sub-agent, whose result then takes its place.
+    #[serde(skip)]
+    pub fork: Option<Fork>,
+}
+
+#[derive(Clone)]
+pub struct Fork {
+    /// A table of `[models]`.
+    pub model: Option<String>,
+    pub forbidden_tools: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

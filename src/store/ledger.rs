@@ -65,6 +65,7 @@ pub enum Purpose {
     Turn,
     Compaction,
     IdleCompaction,
+    Memory,
     Transcription,
 }
 

@@ -18,8 +18,8 @@ pub use self::{
     audit::{AuditRow, Verdict},
     embedded::Embedded,
     history::{
-        CacheState, Entry, Epoch, Failure, History, LastCall, Loss, Outcome, Pause, Request, Step,
-        Todo, Turn,
+        CacheState, Entry, Epoch, Failure, Fork, History, LastCall, Loss, Outcome, Pause, Request,
+        Step, Todo, Turn,
     },
     ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
     task::{Cause, Delivery, OpenPreview, Route, Task, TaskId, WebhookTask, Work},

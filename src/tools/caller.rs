@@ -6,6 +6,7 @@ use crate::{
     changes::{Heading, Tasks, Trash},
     config::Project,
     level::Level,
+    memory::Memory,
     store::{Account, TaskId},
 };
 
@@ -15,8 +16,11 @@ pub struct Caller {
     pub task: TaskId,
     /// The start of the request.
     pub title: String,
+    pub session: String,
     pub account: Account,
     pub level: Level,
+    /// Set for a skill's sub-agent.
+    pub forbidden_tools: Option<Vec<String>>,
     /// So that a question can be answered.
     pub is_person: bool,
     /// Only an owner can ever see this session.
@@ -43,6 +47,14 @@ impl Caller {
 
     pub(super) fn tasks(&self) -> Tasks {
         Tasks { folder: self.folder("tasks"), workspace: self.project.workspace.clone() }
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory(self.audience_dir.join("memory"))
+    }
+
+    pub fn project_memory(&self) -> Memory {
+        Memory(self.audience_dir.with_file_name("memory").join(&self.project.name))
     }
 
     pub(super) fn trash(&self) -> Trash {

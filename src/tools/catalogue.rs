@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::BoxFuture;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    Invocation, browser, edit, feedback, file_reader, glob, grep, mcp, terminal, todo, trash, undo,
-    web, write,
+    Invocation, browser, edit, feedback, file_reader, glob, grep, mcp, skill, terminal, todo,
+    trash, undo, web, write,
 };
 use crate::{
     ids,
@@ -29,12 +29,34 @@ static TOOLS: [Tool; 17] = [
     browser::TOOL,
     feedback::TOOL,
     todo::TOOL,
-    mcp::INVOKE_SKILL,
+    skill::TOOL,
     undo::UNDO,
     undo::REDO,
     undo::LIST,
     trash::TOOL,
     mcp::CALL,
+];
+
+/// What other agents call a parameter. Each counts for a tool that has only the second name.
+const OTHER_NAMES: [(&str, &str); 18] = [
+    ("file_path", "path"),
+    ("path", "file_path"),
+    ("path", "base_path"),
+    ("offset", "start_line"),
+    ("cmd", "command"),
+    ("workdir", "cwd"),
+    ("working_dir", "cwd"),
+    ("run_in_background", "background"),
+    ("glob", "file_pattern"),
+    ("include", "file_pattern"),
+    ("-i", "case_insensitive"),
+    ("ignore_case", "case_insensitive"),
+    ("-C", "context_lines"),
+    ("context", "context_lines"),
+    ("count", "max_results"),
+    ("name", "skill_name"),
+    ("skill", "skill_name"),
+    ("args", "task"),
 ];
 
 pub(super) struct Tool {
@@ -82,13 +104,28 @@ impl Tool {
     }
 
     /// No two names or aliases share their letters, so case and punctuation need not count.
-    fn named(name: &str) -> Option<&'static Self> {
+    pub fn named(name: &str) -> Option<&'static Self> {
         let name = name.strip_prefix("functions.").unwrap_or(name);
         TOOLS.iter().find(|tool| tool.names().any(|known| letters(known).eq(letters(name))))
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {
         self.aliases.iter().copied().chain([self.name])
+    }
+
+    /// The arguments under the names of the schema, which are all that tools and hooks need know.
+    pub fn with_own_names(&self, mut given: Value) -> Value {
+        for (other, own) in OTHER_NAMES {
+            if self.parameters.contains(&format!("\"{own}\":"))
+                && !self.parameters.contains(&format!("\"{other}\":"))
+                && let Some(fields) = given.as_object_mut()
+                && !fields.contains_key(own)
+                && let Some(value) = fields.remove(other)
+            {
+                fields.insert(own.to_owned(), value);
+            }
+        }
+        given
     }
 
     pub fn schema(&self) -> String {

@@ -34,7 +34,6 @@ pub const TOOL: Tool = Tool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
-    #[serde(alias = "file_path")]
     path: String,
     old_string: String,
     new_string: String,

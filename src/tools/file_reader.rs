@@ -37,9 +37,7 @@ pub const TOOL: Tool = Tool {
 
 #[derive(Deserialize)]
 struct Arguments {
-    #[serde(alias = "file_path")]
     path: String,
-    #[serde(alias = "offset")]
     start_line: Option<usize>,
     end_line: Option<usize>,
     #[serde(alias = "limit")]
@@ -92,7 +90,7 @@ async fn run(call: Invocation<'_>) -> Result<Outcome> {
                 .parse_with(script, &caller.project, &caller.folder("parsing"), &extension, file)
                 .await;
             parsed.with_context(|| {
-                format!("the project's parser {name} failed, and you may repair it")
+                format!("the project's parser {name} failed. You may repair it, though a change may have to wait for an owner's /rules")
             })
         }
         None => toolbox.parser.parse(&Request::Document, file).await,

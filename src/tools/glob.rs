@@ -28,7 +28,6 @@ pub const TOOL: Tool = Tool {
 #[derive(Deserialize)]
 struct Arguments {
     pattern: String,
-    #[serde(alias = "path")]
     base_path: Option<String>,
     limit: Option<usize>,
 }

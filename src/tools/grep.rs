@@ -43,11 +43,8 @@ pub const TOOL: Tool = Tool {
 struct Arguments {
     pattern: String,
     path: Option<String>,
-    #[serde(alias = "glob", alias = "include")]
     file_pattern: Option<String>,
-    #[serde(alias = "-i", alias = "ignore_case")]
     case_insensitive: Option<bool>,
-    #[serde(alias = "-C", alias = "context")]
     context_lines: Option<usize>,
     max_total_matches: Option<usize>,
 }

@@ -23,7 +23,7 @@ pub struct Invocation<'a> {
     pub caller: &'a Caller,
     pub arguments: &'a str,
     pub todos: &'a [Todo],
-    /// By an owner.
+    /// A person has ordered this very call: an owner by approving it, or anyone by a skill's command.
     pub approved: bool,
     pub toolbox: &'a Toolbox,
 }
@@ -38,9 +38,11 @@ impl Invocation<'_> {
                 && !value.is_null()
                 && (value != "" || MAY_BE_BLANK.contains(&name.as_str()))
         });
-        serde_path_to_error::deserialize(Value::Object(given)).map_err(|error| {
-            anyhow!("Wrong arguments: {error}. {} takes {}", self.tool.name, self.tool.schema())
-        })
+        serde_path_to_error::deserialize(self.tool.with_own_names(Value::Object(given))).map_err(
+            |error| {
+                anyhow!("Wrong arguments: {error}. {} takes {}", self.tool.name, self.tool.schema())
+            },
+        )
     }
 
     pub fn recording(self) -> Recording {

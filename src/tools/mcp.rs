@@ -12,19 +12,6 @@ use crate::{level::Level, mcp::Site, store::Outcome};
 const MAX_FILES: usize = 10;
 const SHOWN_CHARACTERS: usize = 16_000;
 
-pub const INVOKE_SKILL: Tool = Tool {
-    name: "invoke_skill",
-    aliases: &["skill", "run_skill"],
-    description: "Load a listed skill.",
-    parameters: r#"{"type":"object","properties":{
-        "skill_name":{"type":"string"},
-        "task":{"type":"string"}
-    },"required":["skill_name"]}"#,
-    needs: Level::None,
-    manner: Manner::Converses,
-    run: |call| Box::pin(load(call)),
-};
-
 pub const CALL: Tool = Tool {
     name: "mcp_call",
     aliases: &[],
@@ -40,21 +27,14 @@ pub const CALL: Tool = Tool {
 };
 
 #[derive(Deserialize)]
-struct Skill {
-    #[serde(alias = "name", alias = "skill")]
-    skill_name: String,
-}
-
-#[derive(Deserialize)]
 struct Call {
     server: String,
     tool: String,
     arguments: Option<Value>,
 }
 
-async fn load(call: Invocation<'_>) -> Result<Outcome> {
-    let Skill { skill_name } = call.arguments()?;
-    let site = site(call, &skill_name).await?;
+pub(super) async fn manual(call: Invocation<'_>, server: &str) -> Result<Outcome> {
+    let site = site(call, server).await?;
     ensure!(call.caller.level == Level::All, "Not allowed: MCP needs tool level `all`.");
     let manual = format!(
         "Call these with mcp_call.\n{}",
@@ -103,6 +83,6 @@ async fn site(call: Invocation<'_>, name: &str) -> Result<Site> {
     let known: Vec<_> = servers.keys().map(|name| format!("mcp:{name}")).chain(problem).collect();
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
     let server =
-        servers.remove(name).with_context(|| format!("No such skill. There are: {known}."))?;
+        servers.remove(name).with_context(|| format!("No such MCP server. There are: {known}."))?;
     Ok(Site { home: call.caller.folder("mcp").join(name), project, server })
 }

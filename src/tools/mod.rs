@@ -16,11 +16,14 @@ mod invocation;
 mod mcp;
 mod output;
 mod picture;
+mod remembering;
 mod scope;
+mod skill;
 mod terminal;
 mod todo;
 mod trash;
 mod undo;
+mod vetting;
 mod walk;
 mod web;
 mod write;
@@ -52,6 +55,7 @@ use crate::{
     changes::Claims,
     config::{BrowserConfig, Limits, WebConfig},
     documents::Parser,
+    hooks::Hooks,
     mcp::Servers,
     model::ToolCall,
     rules::RuleBook,
@@ -69,6 +73,7 @@ const SLOW: Duration = Duration::from_millis(100);
 pub struct Toolbox {
     pub catalogue: Catalogue,
     pub jobs: Jobs,
+    pub hooks: Arc<Hooks>,
     store: Arc<dyn Store>,
     rules: RuleBook,
     sandbox: Arc<Sandbox>,
@@ -83,17 +88,19 @@ pub struct Toolbox {
 impl Toolbox {
     pub fn new(
         store: Arc<dyn Store>,
-        sandbox: Sandbox,
+        rules: RuleBook,
+        hooks: Arc<Hooks>,
+        sandbox: Arc<Sandbox>,
         limits: &Limits,
         web: WebConfig,
         browser: BrowserConfig,
     ) -> Result<Self> {
-        let (sandbox, web, idle) =
-            (Arc::new(sandbox), Arc::new(Web::new(web)?), limits.helper_idle_seconds.0);
+        let (web, idle) = (Arc::new(Web::new(web)?), limits.helper_idle_seconds.0);
         Ok(Self {
             catalogue: Catalogue::new()?,
             jobs: Jobs::new(limits.commands.get()),
-            rules: RuleBook(store.clone()),
+            rules,
+            hooks,
             claims: Arc::default(),
             file_slots: Arc::new(Semaphore::new(FILE_TOOLS_AT_ONCE)),
             parser: Parser::new(sandbox.clone())?,
@@ -105,7 +112,7 @@ impl Toolbox {
         })
     }
 
-    /// `approved` is by an owner. This fails only if the audit log cannot be written.
+    /// This fails only if the audit log cannot be written.
     pub async fn call(
         &self,
         caller: &Caller,
@@ -114,16 +121,12 @@ impl Toolbox {
         approved: bool,
     ) -> Result<Outcome> {
         let (tool, started) = (Tool::for_call(call), Instant::now());
-        let audit =
-            Audit::open(&self.store, caller, call, tool.as_ref().ok().copied(), approved).await?;
+        let known = tool.as_ref().ok().copied();
+        let admitted = async { self.admit(caller, tool?, call, approved).await }.await;
+        let as_run = admitted.as_ref().map_or(call, |(_, call)| call).clone();
+        let audit = Audit::open(&self.store, caller, &as_run, known, approved).await?;
         let run = async {
-            let (tool, level) = (tool?, caller.level);
-            ensure!(
-                level >= tool.needs,
-                "Not allowed: {} needs tool level `{}`, and this sender has `{level}`.",
-                tool.name,
-                tool.needs
-            );
+            let (tool, call) = admitted?;
             (tool.run)(Invocation {
                 tool,
                 caller,
@@ -138,6 +141,9 @@ impl Toolbox {
             failed: true,
             ..Content::Text(format!("{error:#}")).present(caller)
         });
+        if let Some(tool) = known {
+            self.report(caller, tool, &as_run, &outcome, started.elapsed());
+        }
         if started.elapsed() > SLOW {
             release_free_memory();
         }
@@ -147,6 +153,31 @@ impl Toolbox {
             _ => Verdict::Done,
         };
         audit.close(verdict).await.and(Ok(outcome))
+    }
+
+    /// Returns the call as it is to run.
+    async fn admit(
+        &self,
+        caller: &Caller,
+        tool: &'static Tool,
+        call: &ToolCall,
+        approved: bool,
+    ) -> Result<(&'static Tool, ToolCall)> {
+        let (Tool { name, needs, .. }, level) = (tool, caller.level);
+        ensure!(
+            level >= *needs,
+            "Not allowed: {name} needs tool level `{needs}`, and this sender has `{level}`."
+        );
+        let mut forbidden =
+            caller.forbidden_tools.iter().flatten().filter_map(|name| Tool::named(name));
+        ensure!(
+            forbidden.all(|forbidden| forbidden.name != *name),
+            "Not allowed: this skill may not use {name}."
+        );
+        Ok((
+            tool,
+            ToolCall { arguments: self.vet(caller, tool, call, approved).await?, ..call.clone() },
+        ))
     }
 }
 

@@ -32,7 +32,6 @@ pub const TOOL: Tool = Tool {
 #[derive(Deserialize)]
 struct Arguments {
     action: Action,
-    #[serde(alias = "path")]
     file_path: Option<PathBuf>,
     days_old: Option<u16>,
 }
@@ -113,5 +112,10 @@ fn restore(caller: &Caller, path: &Path, recording: Recording) -> Result<String>
             names(&blocked, MAX_LINES)
         ),
     };
-    Ok(format!("Restored {}.{note}", files.len() - blocked.len()))
+    let older = if blocked.is_empty() && !trash.latest(path).is_empty() {
+        " Earlier removals there are still in the trash."
+    } else {
+        ""
+    };
+    Ok(format!("Restored {}.{note}{older}", files.len() - blocked.len()))
 }

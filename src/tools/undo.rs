@@ -146,6 +146,13 @@ fn revise(
         ));
     };
 
+    if tasks.is_running(&task, claims) {
+        return Ok(Revised::Refused(say!(
+            language,
+            "A command of {name} is still running. End it first, as with /stop.",
+            "{name}还有命令在运行，请先结束它（例如用 /stop）。"
+        )));
+    }
     let fates = tasks.reverse(&task, direction, claims, &caller.trash())?;
     let mut lines = vec![match direction {
         _ if !fates.iter().any(|(_, fate)| matches!(fate, Fate::Restored | Fate::Removed)) => {
@@ -169,8 +176,8 @@ fn revise(
             Fate::NoCopy,
             say!(
                 language,
-                "Left alone, as they were too large to keep a copy of: ",
-                "因过大而没有副本，未处理："
+                "Left alone, as they were too large to copy (what rm took may be in the trash): ",
+                "因过大而没有副本，未处理（rm 删除的可能还在回收站）："
             ),
         ),
         (
@@ -185,8 +192,8 @@ fn revise(
             Fate::Stuck,
             say!(
                 language,
-                "Left alone, as they hold other files or cannot be changed: ",
-                "含有其他文件或无法修改，未处理："
+                "Left alone, as they hold other files, do not fit in the trash or cannot be changed: ",
+                "含有其他文件、回收站放不下或无法修改，未处理："
             ),
         ),
     ] {

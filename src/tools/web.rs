@@ -42,7 +42,6 @@ pub const FETCH: Tool = Tool {
 #[derive(Deserialize)]
 struct Search {
     query: String,
-    #[serde(alias = "count")]
     max_results: Option<usize>,
 }
 

@@ -23,7 +23,6 @@ pub const TOOL: Tool = Tool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
-    #[serde(alias = "file_path")]
     path: String,
     content: String,
 }

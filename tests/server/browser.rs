@@ -163,7 +163,7 @@ async fn a_hung_page_is_an_error_and_an_idle_browser_ends() {
 async fn awkward_pages_do_not_fail_in_silence() {
     let site = FakeSite::start().await;
     let world = world_with(&site, "").await;
-    site.html("/other", "<p>elsewhere");
+    site.html("/other", "<p>elsewhere<button onclick=window.close()>Done</button>");
     let page = "<input id=day type=date><a id=out href=/other target=_blank>out</a><button id=under style='position:fixed;bottom:0'>Save</button>\
         <div style='position:fixed;bottom:0;width:100%;height:99px'></div><script>for (n = 0; n < 30; n++) fetch('/hang?' + n)</script>";
     visit(&world, ALICE, &site.html("/", page)).await;
@@ -176,6 +176,7 @@ async fn awkward_pages_do_not_fail_in_silence() {
         ("click", "#under", "", "Something covers it"),
         ("evaluate", "", "await Promise.resolve('a' + 1)", "a1"),
         ("click", "#out", "", "elsewhere"),
+        ("click", "button", "", "button \"Save\""),
     ] {
         assert_has(
             &browse(&world, ALICE, json!({"action": action, "ref": element, "text": text})).await,

@@ -55,7 +55,7 @@ async fn a_program_starts_on_demand_and_its_schemas_load_on_use() {
     world.ask(ALICE, "hello").await;
     let request = world.model.last_request();
     assert!(
-        request.system.ends_with("# Skills\n- mcp:all: Sums and more") && !world.has_children(),
+        request.system.contains("# Skills\n- mcp:all: Sums and more\n") && !world.has_children(),
         "{}",
         request.system
     );

@@ -141,10 +141,7 @@ async fn ignored_and_large_files_are_not_covered() {
     world.parlor.write("workspace/large", vec![b'x'; 9 << 20]);
     world.shell(ALICE, "echo >> large; cd sub; mkdir build node_modules; touch build/a a.log node_modules/a kept").await;
     let report = world.ask(ALICE, "/undo").await;
-    assert!(
-        report.contains("trash: sub/kept\n") && report.ends_with("a copy of: large"),
-        "{report}"
-    );
+    assert!(report.contains("trash: sub/kept\n") && report.ends_with("trash): large"), "{report}");
     assert_eq!(world.shell(ALICE, "find sub -type f | wc -l").await, "4");
 }
 
@@ -261,13 +258,15 @@ async fn a_repository_is_cloned_fixed_shown_and_put_back() {
 async fn undoing_a_move_never_removes_the_only_copy() {
     let world = World::usual().await;
     world.parlor.write("workspace/.gitignore", ".env");
-    for name in [".env", "a", "small"] {
+    for name in [".env", "a", "small", "app/.env", "app/.git/HEAD", "app/a"] {
         world.parlor.write(&format!("workspace/{name}"), name);
     }
     world.parlor.write("workspace/large", vec![b'x'; 9 << 20]);
     for (command, expected) in [
         ("mv .env saved", "Put back: .env"),
         ("head -c 9M /dev/zero > small", "Put back: small"),
+        ("mv large moved", "Put back: large"),
+        ("mv app service", "app/.git"),
         ("gzip large", "could not be put back: large.gz"),
         ("echo own > ~/own; mv ~/own .", "Moved to the trash: own"),
     ] {
@@ -276,6 +275,8 @@ async fn undoing_a_move_never_removes_the_only_copy() {
     }
     world.tool(ALICE, "trash", json!({"action": "restore", "file_path": "own"})).await;
     assert_eq!([".env", "small", "own"].map(|name| file(&world, name)), [".env", "small", "own\n"]);
+
+    assert_eq!(world.shell(ALICE, "test ! -e service && ls -A app | wc -l").await, "3");
 
     world.shell(ALICE, "mv a b").await;
     world.shell(BOB, "echo bob > a").await;
@@ -291,6 +292,7 @@ async fn undoing_a_move_never_removes_the_only_copy() {
 async fn what_is_typed_into_a_job_belongs_to_the_task_that_types() {
     let world = World::usual().await;
     let id = crate::jobs::session_in(&world.shell(ALICE, "echo first > a; sh").await);
+    assert_has(&world.ask(ALICE, "/undo").await, "still running");
     world.shell(ALICE, "echo good > b").await;
     world.tool(ALICE, "terminal", json!({"session_id": id, "input": "echo oops > a; exit"})).await;
     world.ask(ALICE, "/undo").await;

@@ -81,7 +81,8 @@ fn simplify(document: &Document, url: Url) {
 fn main_text(document: Document) -> Result<String> {
     let main = document.select("main, [role=main]");
     if main.length() == 1 && main.text().trim().len() > 200 {
-        main.select("nav, aside, footer, button").remove();
+        main.select("nav").remove();
+        main.select("button").rename("span");
         return Ok(Document::from(main.html()).md(None).into());
     }
     let whole = document.md(None);

@@ -69,6 +69,8 @@ pub struct Keeping {
 pub enum Report {
     /// A path of the workspace is about to change, and this is what it held.
     Touching(PathBuf, Version),
+    /// Something that is ignored or too large to copy is about to be moved, from one path to another.
+    Carrying(PathBuf, PathBuf),
     /// No more paths are saved.
     Overflowed,
     /// It has read a line with another task's folder, and saves there from now on.

@@ -14,7 +14,7 @@ use super::{
     plan::{Confinement, Keeping, Report},
 };
 use crate::{
-    changes::{Batch, Keeper, Taken},
+    changes::{Batch, Keeper, MAX_FILE_BYTES, Taken},
     disk,
 };
 
@@ -135,15 +135,27 @@ impl Witness {
     }
 
     /// Moving a folder changes every path under it.
-    fn touch_both(&mut self, Held { file, location }: Held, name: PathBuf, to: PathBuf) {
-        let (source, mut waiting) = (Dir::from(file), vec![(name, to)]);
+    fn touch_both(&mut self, Held { file, location }: Held, moved: PathBuf, to: PathBuf) {
+        let (source, mut waiting) = (Dir::from(file), vec![(moved.clone(), to)]);
         while let Some((name, to)) = waiting.pop().filter(|_| !self.keeper.is_full()) {
             let (from, is_folder) = (
                 location.join(&name),
                 source.symlink_metadata(&name).is_ok_and(|metadata| metadata.is_dir()),
             );
             // With only one end saved, undo would lose the file.
-            if !self.covers(&from, is_folder) && !self.covers(&to, is_folder) {
+            let is_covered = self.covers(&from, is_folder) || self.covers(&to, is_folder);
+            let is_large = source
+                .symlink_metadata(&name)
+                .is_ok_and(|metadata| !is_folder && metadata.len() > MAX_FILE_BYTES as u64);
+            let ends = [&from, &to].map(|end| end.strip_prefix(&self.workspace).ok()?.to_str());
+            if (if is_covered { is_large } else { name != moved })
+                && !to.exists()
+                && let [Some(from), Some(to)] = ends
+            {
+                Report::Carrying(from.into(), to.into()).send();
+                continue;
+            }
+            if !is_covered {
                 continue;
             }
             self.save(&from);

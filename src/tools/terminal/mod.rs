@@ -56,13 +56,10 @@ pub const TOOL: Tool = Tool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
-    #[serde(alias = "cmd")]
     command: Option<String>,
-    #[serde(alias = "workdir", alias = "working_dir")]
     cwd: Option<String>,
     env: Option<BTreeMap<String, String>>,
     timeout: Option<f64>,
-    #[serde(alias = "run_in_background")]
     background: Option<bool>,
     /// A number, which models also write as a string.
     session_id: Option<Value>,

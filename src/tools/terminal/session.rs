@@ -250,6 +250,7 @@ impl Session {
             };
             match report {
                 Some(Report::Touching(path, version)) => recording.before(path, version),
+                Some(Report::Carrying(from, to)) => recording.carry(from, to),
                 Some(Report::Overflowed) => recording.incomplete(),
                 Some(Report::Redirected) => {
                     if let Some((next, _done)) = handover.take() {

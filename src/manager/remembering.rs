@@ -1,0 +1,100 @@
+//! `/memory` and `/forget`, and the notes that are taken unasked.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use parlor_channel::{
+    markdown::{code, code_block},
+    text::shorten,
+};
+use tokio::task::spawn_blocking;
+
+use super::{ChannelManager, Incoming, job::Turn};
+use crate::{language::say, level::Level, store::History};
+
+impl ChannelManager {
+    pub(super) async fn show_memory(&self, incoming: &Incoming, name: &str) -> Result<String> {
+        let (turn, language, name) =
+            (self.chat_turn(incoming).await?, incoming.language(), name.to_owned());
+        let show = move || {
+            let (caller, memory) = (&turn.assignment.caller, turn.assignment.caller.memory());
+            if let Some(topic) = memory.topic(&name) {
+                return code_block("", &topic.text);
+            }
+            let line = |topic: &crate::memory::Topic| {
+                format!("\n- {}: {}", code(&topic.name), code(&shorten(topic.text.trim(), 150)))
+            };
+            let mut text = match memory.topics().iter().map(line).collect::<String>() {
+                list if list.is_empty() => say!(
+                    language,
+                    "I have no notes here, only a log of what was asked and answered.",
+                    "这里没有笔记，只有问答记录。"
+                ),
+                list => say!(
+                    language,
+                    "Besides a log of what was asked and answered, I keep these notes here. `/memory TOPIC` shows one.\n{list}",
+                    "除了问答记录，我在这里还有这些笔记。`/memory 主题` 可查看全文。\n{list}"
+                ),
+            };
+            if caller.owners_own {
+                let [own, shared] = [memory, caller.project_memory()]
+                    .map(|memory| code(&memory.0.to_string_lossy()));
+                text += &say!(
+                    language,
+                    "\n\nThey are in {own}, and the project's in {shared}.",
+                    "\n\n文件位于 {own}，项目的笔记位于 {shared}。"
+                );
+            }
+            text
+        };
+        Ok(spawn_blocking(show).await?)
+    }
+
+    pub(super) async fn forget(&self, incoming: &Incoming, words: &str) -> Result<String> {
+        let (turn, language) = (self.chat_turn(incoming).await?, incoming.language());
+        if !incoming.is_direct() && incoming.standing.level() < Level::All {
+            return Ok(say!(
+                language,
+                "In a group, that takes tool level `all`.",
+                "在群里这样做需要工具级别 `all`。"
+            ));
+        }
+        if words.is_empty() {
+            return Ok(say!(
+                language,
+                "Send `/forget` with a topic, with the words to remove, or with `all`.",
+                "请发送 `/forget` 加上主题、要删除的文字，或 `all`。"
+            ));
+        }
+        let words =
+            if words.eq_ignore_ascii_case("all") { String::new() } else { words.to_owned() };
+        let count =
+            spawn_blocking(move || turn.assignment.caller.memory().forget(&words)).await??;
+        Ok(say!(
+            language,
+            "Lines removed: {count}. This conversation still holds what was said in it, until /new.",
+            "已删除 {count} 行。当前对话里说过的内容在 /new 之前仍然有效。"
+        ))
+    }
+
+    /// Call from the session's running job. The model's call then runs beside its later ones.
+    pub(super) async fn take_notes(
+        self: &Arc<Self>,
+        session: &str,
+        turn: &Arc<Turn>,
+        is_long: impl Fn(&History) -> bool,
+    ) -> Result<()> {
+        // A transcript that cannot be opened must not keep `/new` from working.
+        let recollection = self
+            .engine
+            .recollect(&self.current_transcript(session).await?, &turn.assignment, is_long)
+            .await;
+        if let Ok(Some(recollection)) = recollection {
+            let (manager, turn) = (self.clone(), turn.clone());
+            tokio::spawn(
+                async move { manager.engine.memorise(recollection, &turn.assignment).await },
+            );
+        }
+        Ok(())
+    }
+}
