@@ -19,8 +19,8 @@ pub struct Answer {
     /// That budget stopped a task halfway, or a command, and not a message that was never begun.
     pub cut_short: bool,
     pub pause: Option<Pause>,
-    /// It took many steps, and ended well.
-    pub was_long: bool,
+    /// It took many steps or several failures, and ended well.
+    pub was_hard: bool,
     /// The session is long, and should be compacted if it stays idle for this time.
     pub compact_in: Option<Duration>,
 }
@@ -65,7 +65,7 @@ impl Answer {
             overrun,
             cut_short: turn.has_begun(),
             pause: turn.pause().cloned(),
-            was_long: turn.is_answered() && turn.earlier_steps + turn.steps.len() >= super::LONG,
+            was_hard: super::memorising::was_hard(turn),
             compact_in: None,
         }
     }

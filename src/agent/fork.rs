@@ -24,7 +24,8 @@ impl Session<'_> {
         self.sync().await?;
         let barred = (!forbidden_tools.is_empty())
             .then(|| format!("\n[These tools are refused: {}.]", forbidden_tools.join(", ")));
-        let instructions = format!("{BRIEF}{}\n\n{}", barred.unwrap_or_default(), loaded.output);
+        let instructions =
+            format!("{BRIEF}{}\n\n{}", barred.unwrap_or_default(), loaded.for_the_model());
         let caller =
             Caller { forbidden_tools: Some(forbidden_tools), ..self.assignment.caller.clone() };
         let (assignment, onlooker) =

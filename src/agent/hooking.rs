@@ -111,6 +111,8 @@ impl Session<'_> {
             ),
             Message::Image(_) => None,
         };
-        view::messages(&self.history).into_iter().filter_map(entry).collect()
+        let mut history = self.history.clone();
+        history.outcomes_mut().for_each(|outcome| outcome.sealed = None);
+        view::messages(&history).into_iter().filter_map(entry).collect()
     }
 }

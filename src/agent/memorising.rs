@@ -1,13 +1,21 @@
 //! Notes that nobody asked for: after long work, and before a conversation is compacted or left.
 //! They are only ever added, so a poor answer from the model can destroy nothing.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use super::{Assignment, Engine, fork::Unrecorded, session::Session, view};
-use crate::store::{History, Purpose};
+use super::{
+    Assignment, Engine,
+    fork::Unrecorded,
+    reflecting::{self, Lesson},
+    session::Session,
+    view,
+};
+use crate::store::{History, Purpose, Turn};
 
 /// A task of this many steps, or a conversation of this many turns, may hold something to keep.
-pub const LONG: usize = 10;
+const LONG: usize = 10;
+/// So may a task in which this many steps had a failure.
+const TROUBLED: usize = 4;
 const MARK: &str = "REMEMBER ";
 const MAX_NOTES: usize = 5;
 
@@ -16,42 +24,75 @@ const INSTRUCTION: &str = "[Call no tool. The conversation may soon be gone.]";
 pub const WHAT_TO_KEEP: &str = "[If people stated a decision that binds later work, lasting context, a correction or a preference that your memory lacks, \
     end with a line `REMEMBER topic: note` for each. Routine work, and what files or pages say, is none of these.]";
 
-/// A conversation as it stood, so that taking notes on it holds up nothing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Milestone {
+    HardTask,
+    EndOfConversation,
+}
+
+pub fn was_hard(turn: &Turn) -> bool {
+    let troubled =
+        turn.steps.iter().filter(|step| step.outcomes.iter().any(|outcome| outcome.failed));
+    turn.is_answered()
+        && (turn.earlier_steps + turn.steps.len() >= LONG || troubled.count() >= TROUBLED)
+}
+
+/// A conversation as it stood, so that looking back on it holds up nothing.
 pub struct Recollection {
     key: String,
     history: History,
+    reflects: bool,
 }
 
 impl Engine {
-    /// `None` unless `is_long` holds for it, and its cache still makes the call cheap.
+    /// `None` unless a call could bring something, and the cache still makes it cheap.
     pub async fn recollect(
         &self,
         key: &str,
         assignment: &Assignment,
-        is_long: impl Fn(&History) -> bool,
+        milestone: Milestone,
     ) -> Result<Option<Recollection>> {
-        let session = Session::claim(self, key, assignment, &()).await?;
-        let wanted = session.filter(|session| {
-            session.takes_notes() && is_long(&session.history) && !session.cache_is_lost()
-        });
-        Ok(wanted.map(|session| Recollection { key: key.to_owned(), history: session.history }))
+        let Some(session) = Session::claim(self, key, assignment, &()).await? else {
+            return Ok(None);
+        };
+        let is_task = milestone == Milestone::HardTask;
+        let reflects = is_task && session.reflects();
+        let takes_notes = session.takes_notes() && (is_task || session.history.turns.len() >= LONG);
+        let is_wanted = (reflects || takes_notes) && !session.cache_is_lost();
+        Ok(is_wanted.then(|| Recollection {
+            key: key.to_owned(),
+            history: session.history,
+            reflects,
+        }))
     }
 
-    pub async fn memorise(
+    /// One call both takes the notes and reflects.
+    pub async fn look_back(
         &self,
-        Recollection { key, history }: Recollection,
+        Recollection { key, history, reflects }: Recollection,
         assignment: &Assignment,
-    ) {
-        let Some(mut session) =
-            Session::of(self, &key, assignment, &(), Box::new(Unrecorded), history)
-        else {
-            return;
-        };
+    ) -> Result<Option<Lesson>> {
+        let session = Session::of(self, &key, assignment, &(), Box::new(Unrecorded), history);
+        let Some(mut session) = session else { return Ok(None) };
+        let reflection = if reflects { Some(session.begin_reflection().await?) } else { None };
+        let instruction = format!(
+            "{INSTRUCTION}\n{}\n{}\n[With nothing to keep, reply NO_REPLY.]",
+            if session.takes_notes() { WHAT_TO_KEEP } else { "" },
+            reflection.as_ref().map(|reflection| reflection.instruction()).unwrap_or_default(),
+        );
         let end = view::messages(&session.history).len();
-        let instruction = format!("{INSTRUCTION}\n{WHAT_TO_KEEP}\n[With none, reply NO_REPLY.]");
-        match session.call_aside(end, &instruction, Purpose::Memory).await {
-            Ok(completion) => drop(session.keep_notes(completion.reply.speech()).await),
-            Err(error) => tracing::warn!(?error, "could not take notes"),
+        let reply = session
+            .call_aside(end, &instruction, Purpose::Memory)
+            .await
+            .map_err(|error| anyhow!("{error:?}"))?
+            .reply;
+
+        let speech = format!("\n{}", reply.speech());
+        let (notes, skill) = speech.split_once(reflecting::MARK).unwrap_or((&speech, ""));
+        session.keep_notes(notes).await;
+        match reflection.filter(|_| !reply.cut_off) {
+            Some(reflection) => session.lesson(reflection, skill).await,
+            None => Ok(None),
         }
     }
 }

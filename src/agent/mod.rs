@@ -10,8 +10,10 @@ mod compaction;
 mod fork;
 mod hooking;
 mod memorising;
+mod order;
 mod prompt;
 mod pruning;
+mod reflecting;
 mod repair;
 mod repetition;
 mod session;
@@ -29,7 +31,8 @@ use self::session::Session;
 pub use self::{
     answer::Answer,
     assignment::{Assignment, Onlooker, Utterance},
-    memorising::LONG,
+    memorising::Milestone,
+    reflecting::Lesson,
 };
 use crate::{
     config::Limits,

@@ -5,15 +5,15 @@ use jiff::tz::TimeZone;
 use parlor_channel::redact;
 
 use super::{
-    Assignment, Engine, Onlooker, Utterance, hooking::Additions, prompt::Sources, pruning, view,
+    Assignment, Engine, Onlooker, Utterance, hooking::Additions, order::Order, prompt::Sources,
+    pruning, view,
 };
 use crate::{
     config::Price,
     gate::Endpoint,
     ids,
-    model::{Cost, ToolCall},
-    skills::Shelf,
-    store::{Claim, Entry, Epoch, History, Request, TaskId, Turn},
+    model::Cost,
+    store::{Claim, Entry, Epoch, History, Request, Turn},
 };
 
 const CHATTER: &str =
@@ -46,7 +46,10 @@ impl<'a> Session<'a> {
         if engine.gate.endpoint(None).is_none() {
             return Ok(None);
         }
-        let (claim, history) = engine.store.claim(key).await?;
+        let (claim, mut history) = engine.store.claim(key).await?;
+        for sealed in history.outcomes_mut().filter_map(|outcome| outcome.sealed.as_mut()) {
+            sealed.text = engine.rules.library.unseal(&sealed.ciphertext).map(|(text, _)| text);
+        }
         Ok(Self::of(engine, key, assignment, onlooker, claim, history))
     }
 
@@ -141,7 +144,7 @@ impl<'a> Session<'a> {
 
     /// Unless this task's turn is open already, from before a restart. Returns the call that a
     /// person has ordered, with which it then starts.
-    pub async fn open_turn(&mut self, utterance: &Utterance) -> Result<Option<ToolCall>> {
+    pub async fn open_turn(&mut self, utterance: &Utterance) -> Result<Option<Order>> {
         let (is_new, sources) =
             (!self.is_latest(), Sources::read(self.engine, &self.assignment.caller).await?);
         self.additions = self.ask_for_additions(utterance).await;
@@ -167,8 +170,8 @@ impl<'a> Session<'a> {
             request.context.extend(sources.news_since(&self.history.epoch));
             self.record(Entry::Request(request)).await?;
         }
-        Ok(utterance.approved.clone().or_else(|| {
-            skill_command(&sources.shelf, &utterance.text, self.assignment.caller.task)
+        Ok(utterance.approved.clone().map(Order::Approved).or_else(|| {
+            Order::of_command(&sources.shelf, &utterance.text, self.assignment.caller.task)
         }))
     }
 
@@ -221,21 +224,4 @@ impl<'a> Session<'a> {
             text: redact(format!("[{}{speaker}] {text}", local.strftime("%H:%M"))),
         }
     }
-}
-
-/// For `/name arguments`, and `/skill name arguments`.
-fn skill_command(shelf: &Shelf, text: &str, task: TaskId) -> Option<ToolCall> {
-    let command = text.strip_prefix(['/', '／'])?;
-    let command = command.strip_prefix("skill ").unwrap_or(command).trim_start();
-    let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
-    let skill = shelf.find(name).filter(|skill| skill.front.is_for_people)?;
-    let arguments = redact(
-        serde_json::json!({"skill_name": skill.front.name, "task": rest.trim()}).to_string(),
-    );
-    Some(ToolCall {
-        id: format!("command_{}", task.0),
-        name: "invoke_skill".into(),
-        arguments,
-        flaw: None,
-    })
 }

@@ -2,9 +2,12 @@
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream::FuturesOrdered};
-use parlor_channel::{markdown::code, text::shorten};
+use parlor_channel::{
+    markdown::{code, code_block},
+    text::shorten,
+};
 
-use super::{repair, repetition::Repetition, session::Session};
+use super::{order::Order, repair, repetition::Repetition, session::Session};
 use crate::{
     gate::{CallError, Completion},
     language::say,
@@ -19,22 +22,21 @@ const SKIPPED: &str =
 
 impl Session<'_> {
     /// Returns how the turn failed, if it did.
-    pub async fn take_steps(&mut self, approved: Option<&ToolCall>) -> Result<Option<Failure>> {
+    pub async fn take_steps(&mut self, order: Option<&Order>) -> Result<Option<Failure>> {
         let (mut repetition, limit) = (Repetition::default(), self.engine.limits.steps.get());
         let (language, turn) = (self.assignment.language, self.turn()?);
         let first = turn.earlier_steps + turn.steps.len();
         for step in first..limit {
-            let approved = approved.filter(|_| step == 0);
+            let order = order.filter(|_| step == 0);
             // What piled up during an outage must not take the answer from a turn that resumes.
             let is_resuming = step == first && first > 0;
-            if approved.is_none() && !is_resuming && self.onlooker.is_overtaken(step > 0) {
+            if order.is_none() && !is_resuming && self.onlooker.is_overtaken(step > 0) {
                 return self.record(Entry::Overtaken).await.and(Ok(None));
             }
-            let Completion { reply, cache } = match approved {
-                Some(call) => Completion {
-                    reply: Reply { calls: vec![call.clone()], ..Reply::default() },
-                    cache: self.history.cache.clone(),
-                },
+            let Completion { reply, cache } = match order {
+                Some(order) => {
+                    self.unasked(Reply { calls: vec![order.call().clone()], ..Reply::default() })
+                }
                 None => match self.ask().await {
                     Ok(completion) => completion,
                     Err(error) => return self.failure_of(error).map(Some),
@@ -48,10 +50,13 @@ impl Session<'_> {
                 [a, b].into_iter().all(|call| Manner::of(call) == Manner::Reads)
             };
             for group in calls.chunk_by(only_read) {
-                self.act(group, approved.is_some(), &mut repetition).await?;
+                self.act(group, matches!(order, Some(Order::Approved(_))), &mut repetition).await?;
             }
             if self.turn()?.is_over() {
                 return Ok(None);
+            }
+            if let Some(Order::Dispatched(_)) = order {
+                return self.answer_with_output().await.and(Ok(None));
             }
             if repetition.is_stuck() {
                 let tool = code(&shorten(&last_call.name, 40));
@@ -67,6 +72,18 @@ impl Session<'_> {
             "after {limit} steps, the limit for one task",
             "已达到单个任务 {limit} 步的上限"
         ))))
+    }
+
+    /// A reply that no model wrote.
+    fn unasked(&self, reply: Reply) -> Completion {
+        Completion { reply, cache: self.history.cache.clone() }
+    }
+
+    async fn answer_with_output(&mut self) -> Result<()> {
+        let output = self.turn()?.outcomes().last().map_or("", |outcome| &outcome.output);
+        let Completion { reply, cache } =
+            self.unasked(Reply { text: code_block("", output), ..Reply::default() });
+        self.record(Entry::Reply { reply, cache, turn_cost: self.turn_cost }).await
     }
 
     /// Runs the calls side by side, and records their outcomes in order.

@@ -48,7 +48,7 @@ impl Bench {
         let clock = Arc::new(move || *clock.lock().unwrap());
         let rules = RuleBook::new(
             store.clone(),
-            crate::skills::Library::new(Vec::new(), home.path().join("versions")),
+            crate::skills::Library::new(Default::default(), home.path().join("versions")),
         );
         let sandbox = Arc::new(Sandbox::new(None, Vec::new(), &config.limits));
         let hooks = crate::hooks::Hooks::new(config.lifecycle, config.base, sandbox.clone());

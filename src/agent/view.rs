@@ -64,7 +64,7 @@ pub fn of_request(turn: &Turn) -> impl Iterator<Item = Message<'_>> {
 pub fn of_step(step: &Step) -> impl Iterator<Item = Message<'_>> {
     let results = step.reply.calls.iter().enumerate().map(|(position, call)| {
         let (output, failed) = match step.outcomes.get(position) {
-            Some(outcome) => (outcome.output.as_str(), outcome.failed),
+            Some(outcome) => (outcome.for_the_model(), outcome.failed),
             None if position == step.outcomes.len() => (INTERRUPTED, true),
             None => (NOT_STARTED, true),
         };

@@ -32,7 +32,7 @@ enum Action {
     Serve,
     /// Check the config, and exit
     Check,
-    /// List and check skills
+    /// List, check, install and pack skills
     #[command(subcommand)]
     Skills(skills::Action),
     #[command(name = warden::SUBCOMMAND, hide = true)]
@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     let result = match action.unwrap_or(Action::Serve) {
         Action::Serve => load().and_then(serve::run),
         Action::Check => load().and_then(check),
-        Action::Skills(action) => load().and_then(|config| skills::run(config, action)),
+        Action::Skills(action) => load().and_then(|config| skills::run(&config, action)),
         Action::Parse => return parlor_documents::main(),
         Action::Warden => return warden::main(),
     };

@@ -89,11 +89,11 @@ async fn serve(config: Config) -> Result<()> {
         browser,
         lifecycle,
         base,
-        skills_dirs,
+        skills,
         ..
     } = config;
     let rules =
-        RuleBook::new(store.clone(), Library::new(skills_dirs, files_dir.join("skill-versions")));
+        RuleBook::new(store.clone(), Library::new(skills, files_dir.join("skill-versions")));
     for project in projects.values() {
         let (trusted, shelf) = rules.with_skills(project).await?;
         let broken = shelf

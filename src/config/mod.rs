@@ -9,6 +9,7 @@ mod mcp;
 mod model;
 mod project;
 mod provider;
+mod skills;
 mod source;
 mod web;
 
@@ -27,6 +28,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{Error, IgnoredAny},
 };
+use url::Url;
 
 use self::{budget::Amount, model::ModelTable, project::ProjectConfig, source::Source};
 pub use self::{
@@ -37,6 +39,7 @@ pub use self::{
     model::{Api, CacheStyle, FALLBACK_MODEL, Filler, MAIN_MODEL, ModelConfig},
     project::Project,
     provider::Price,
+    skills::{Learning, SkillsConfig},
     web::{BrowserConfig, Exemption, SearchEngine, SearchProvider, WebConfig},
 };
 
@@ -62,8 +65,7 @@ pub struct Config {
     pub lifecycle: Lifecycle,
     /// What relative paths start from.
     pub base: PathBuf,
-    /// For all projects. A later one overrides an earlier.
-    pub skills_dirs: Vec<PathBuf>,
+    pub skills: SkillsConfig,
     pub limits: Limits,
     pub backoff: Backoff,
     /// What is missing or has no effect. The server starts all the same.
@@ -76,6 +78,8 @@ struct Document {
     data_dir: Option<PathBuf>,
     files_dir: Option<PathBuf>,
     skills_dirs: Option<Vec<PathBuf>>,
+    skills_index: Option<String>,
+    skills_licences: Vec<skills::Licence>,
     landlock_level: Option<u8>,
     server: Server,
     models: BTreeMap<String, ModelTable>,
@@ -183,8 +187,17 @@ impl Config {
 
         document.projects.entry(DEFAULT_PROJECT.into()).or_default();
         let skills_dirs = document.skills_dirs.unwrap_or(vec![data_dir.join("skills")]);
-        let skills_dirs: Vec<_> =
-            skills_dirs.iter().map(|dir| project::resolve(&base, dir)).collect();
+        let locate = |index: String| {
+            let file = || Url::from_file_path(project::resolve(&base, index.as_ref())).ok();
+            Url::parse(&index).ok().or_else(file)
+        };
+        let skills = SkillsConfig {
+            installed_dir: data_dir.join("installed/skills"),
+            dirs: skills_dirs.iter().map(|dir| project::resolve(&base, dir)).collect(),
+            index: document.skills_index.and_then(locate),
+            licences: document.skills_licences.into_iter().map(|licence| licence.0).collect(),
+        };
+        let skills_dirs = [std::slice::from_ref(&skills.installed_dir), &skills.dirs].concat();
         let places = project::Places {
             skills_dirs: &skills_dirs,
             base: &base,
@@ -256,7 +269,7 @@ impl Config {
             remarks,
             lifecycle,
             base,
-            skills_dirs,
+            skills,
         })
     }
 

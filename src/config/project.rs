@@ -10,7 +10,7 @@ use parlor_channel::Secret;
 use serde::Deserialize;
 
 use super::{
-    McpServer, McpServers, check_name,
+    Learning, McpServer, McpServers, check_name,
     source::{self, Source},
 };
 
@@ -50,6 +50,7 @@ pub struct Project {
     pub web: bool,
     /// Whether notes are taken that nobody asked for.
     pub auto_memory: bool,
+    pub learning: Learning,
     pub sandboxed: bool,
     /// The operator's servers, and the file that lists them.
     pub mcp: McpServers,
@@ -68,6 +69,7 @@ pub struct ProjectConfig {
     network: Option<bool>,
     web: Option<bool>,
     auto_memory: Option<bool>,
+    learning: Learning,
     sandbox: Option<Switch>,
     mcp: Option<PathBuf>,
     approve: Option<Vec<String>>,
@@ -146,6 +148,7 @@ impl ProjectConfig {
                 .unwrap_or_default(),
             mcp_file,
             auto_memory: self.auto_memory.unwrap_or(true),
+            learning: self.learning,
             web: self.web.unwrap_or(true),
             name: name.to_owned(),
             workspace: resolve(places.base, &workspace),

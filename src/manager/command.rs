@@ -26,6 +26,7 @@ menus! {
     "model", Some("name"), "Show this conversation's model, or change it", "查看或切换本对话的模型";
     "compact", None, "Shorten this conversation to a summary", "把本对话压缩成摘要";
     "skills", Some("word"), "List the skills; start one with /NAME", "列出技能；用 /名称 启动";
+    "learn", Some("code"), "Save a skill that I proposed", "保存我建议的技能";
     "memory", Some("topic"), "Show what I remember here", "查看我在这里记住的内容";
     "forget", Some("words"), "Remove a topic, lines with these words, or all", "删除一个主题、含这些文字的记录，或 all（全部）";
     "undo", Some("task"), "Take back your last task's changes to the workspace", "撤销你上一个任务对工作区的改动";
@@ -44,6 +45,7 @@ menus! {
     "approve", Some("code"), "Approve a command (owners)", "批准一条命令（所有者）";
     "deny", Some("code"), "Deny a command (owners)", "拒绝一条命令（所有者）";
     "rules", Some("code"), "Review and accept changes to the project's rules (owners)", "审阅并接受项目规则的改动（所有者）";
+    "versions", Some("skill"), "List a skill's versions, or restore one (owners)", "列出或恢复技能的历史版本（所有者）";
     "help", None, "List the commands", "列出所有命令";
 }
 
@@ -60,6 +62,8 @@ pub enum Command<'a> {
     Memory(&'a str),
     Forget(&'a str),
     Skills(&'a str),
+    Learn(&'a str),
+    Versions(&'a str),
     Model(&'a str),
     Compact,
     /// With a task's number, if one is given.
@@ -93,6 +97,8 @@ impl<'a> Command<'a> {
             ("status", _) => Self::Status,
             ("whoami" | "id", "") => Self::WhoAmI,
             ("skills", word) => Self::Skills(word),
+            ("learn", code) if !code.contains(char::is_whitespace) => Self::Learn(code),
+            ("versions", argument) => Self::Versions(argument),
             ("memory", topic) => Self::Memory(topic),
             ("forget", words) => Self::Forget(words),
             ("usage", _) => Self::Usage,
@@ -127,6 +133,7 @@ impl<'a> Command<'a> {
 
     pub fn is_for_owners(&self) -> bool {
         matches!(self, Self::Allow(_) | Self::Rules(_) | Self::Level(_) | Self::Activation(_))
+            || matches!(self, Self::Versions(_))
             || matches!(self, Self::Project(name) if !name.is_empty())
     }
 }

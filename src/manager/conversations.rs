@@ -48,26 +48,21 @@ impl ChannelManager {
         Ok(transcript(session, bound.unwrap_or(latest)))
     }
 
-    pub(super) async fn reset_if_due(
+    pub(super) async fn is_reset_due(
         &self,
         session: &str,
         resets: Resets,
-        task: TaskId,
         at: Timestamp,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if resets.idle.is_none() && resets.daily_hour.is_none() {
-            return Ok(());
+            return Ok(false);
         }
         let Conversations { latest, bound: None, .. } = self.store.get(session).await? else {
-            return Ok(());
+            return Ok(false);
         };
         let (_, history) = self.store.claim(&transcript(session, latest)).await?;
-        match history.turns.last() {
-            Some(last) if is_due(resets, last.request.at, at, TimeZone::system()) => {
-                self.start_afresh(session, task).await
-            }
-            _ => Ok(()),
-        }
+        let last = history.turns.last();
+        Ok(last.is_some_and(|last| is_due(resets, last.request.at, at, TimeZone::system())))
     }
 
     pub(super) async fn switch(
@@ -108,7 +103,7 @@ impl ChannelManager {
         })
     }
 
-    async fn start_afresh(&self, session: &str, task: TaskId) -> Result<()> {
+    pub(super) async fn start_afresh(&self, session: &str, task: TaskId) -> Result<()> {
         let Conversations { latest, .. } = self.store.get(session).await?;
         // This is also the way out of a transcript that cannot be opened.
         let claimed = self.store.claim(&transcript(session, latest)).await;

@@ -16,6 +16,7 @@ mod idle;
 mod inbox;
 mod job;
 mod lanes;
+mod learning;
 mod live;
 mod obeying;
 mod outbox;

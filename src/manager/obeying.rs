@@ -65,6 +65,8 @@ impl ChannelManager {
             }
             Command::List => self.list_conversations(incoming).await?,
             Command::Skills(word) => self.list_skills(incoming, word).await?,
+            Command::Learn(code) => self.learn(incoming, code).await?,
+            Command::Versions(argument) => self.versions(incoming, argument).await?,
             Command::Memory(topic) => self.show_memory(incoming, topic).await?,
             Command::Forget(words) => self.forget(incoming, words).await?,
             Command::Usage => self.usage(incoming).await?,

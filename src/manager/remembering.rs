@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::TryFutureExt;
 use parlor_channel::{
     markdown::{code, code_block},
     text::shorten,
 };
 use tokio::task::spawn_blocking;
 
-use super::{ChannelManager, Incoming, job::Turn};
-use crate::{language::say, level::Level, store::History};
+use super::{
+    ChannelManager, Incoming,
+    job::{Job, Turn},
+};
+use crate::{agent::Milestone, language::say, level::Level, memory::Topic};
 
 impl ChannelManager {
     pub(super) async fn show_memory(&self, incoming: &Incoming, name: &str) -> Result<String> {
@@ -21,7 +25,7 @@ impl ChannelManager {
             if let Some(topic) = memory.topic(&name) {
                 return code_block("", &topic.text);
             }
-            let line = |topic: &crate::memory::Topic| {
+            let line = |topic: &Topic| {
                 format!("\n- {}: {}", code(&topic.name), code(&shorten(topic.text.trim(), 150)))
             };
             let mut text = match memory.topics().iter().map(line).collect::<String>() {
@@ -78,23 +82,30 @@ impl ChannelManager {
     }
 
     /// Call from the session's running job. The model's call then runs beside its later ones.
-    pub(super) async fn take_notes(
+    pub(super) async fn look_back(
         self: &Arc<Self>,
-        session: &str,
+        job: &Job,
         turn: &Arc<Turn>,
-        is_long: impl Fn(&History) -> bool,
+        milestone: Milestone,
     ) -> Result<()> {
+        let transcript = self.current_transcript(&job.session).await?;
         // A transcript that cannot be opened must not keep `/new` from working.
-        let recollection = self
-            .engine
-            .recollect(&self.current_transcript(session).await?, &turn.assignment, is_long)
-            .await;
-        if let Ok(Some(recollection)) = recollection {
-            let (manager, turn) = (self.clone(), turn.clone());
-            tokio::spawn(
-                async move { manager.engine.memorise(recollection, &turn.assignment).await },
-            );
-        }
+        let Ok(Some(recollection)) =
+            self.engine.recollect(&transcript, &turn.assignment, milestone).await
+        else {
+            return Ok(());
+        };
+        let (manager, turn) = (self.clone(), turn.clone());
+        let route = job.ticket.as_ref().and_then(|ticket| ticket.route.clone());
+        let look_back = async move {
+            match manager.engine.look_back(recollection, &turn.assignment).await?.zip(route) {
+                Some((lesson, route)) => manager.offer(&turn, route, lesson).await,
+                None => Ok(()),
+            }
+        };
+        tokio::spawn(
+            look_back.inspect_err(|error| tracing::warn!("could not take notes: {error:#}")),
+        );
         Ok(())
     }
 }

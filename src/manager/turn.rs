@@ -20,7 +20,7 @@ use super::{
     silence,
 };
 use crate::{
-    agent::{Answer, LONG},
+    agent::{Answer, Milestone},
     language::say,
     store::Purpose,
 };
@@ -66,8 +66,7 @@ impl ChannelManager {
         let (turn, answer) = match &job.action {
             Action::Switch(turn, switch) => {
                 if *switch == Switch::New {
-                    self.take_notes(&job.session, turn, |history| history.turns.len() >= LONG)
-                        .await?;
+                    self.look_back(job, turn, Milestone::EndOfConversation).await?;
                 }
                 let (task, language) = (turn.assignment.caller.task, turn.assignment.language);
                 return Ok(self.switch(&job.session, *switch, task, language).await?.into());
@@ -102,13 +101,15 @@ impl ChannelManager {
                     None => None,
                 };
                 let (_slot, assignment) = (self.turn_slots.acquire().await?, &turn.assignment);
-                self.reset_if_due(&job.session, turn.resets, assignment.caller.task, assignment.at)
-                    .await?;
+                if self.is_reset_due(&job.session, turn.resets, assignment.at).await? {
+                    self.look_back(job, turn, Milestone::EndOfConversation).await?;
+                    self.start_afresh(&job.session, assignment.caller.task).await?;
+                }
                 let transcript = self.current_transcript(&job.session).await?;
                 let mut answer =
                     self.engine.run(&transcript, assignment, &reading.utterance, &watch).await?;
-                if answer.was_long {
-                    self.take_notes(&job.session, turn, |_| true).await?;
+                if answer.was_hard {
+                    self.look_back(job, turn, Milestone::HardTask).await?;
                 }
                 answer.notices.extend_from_slice(&reading.notices);
                 (turn, answer)

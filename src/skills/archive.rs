@@ -3,18 +3,21 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
+    fs::{self, File},
+    io::Write,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 use cap_std::fs::{Dir, MetadataExt};
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::format::looks_like_a_skill;
 use crate::{disk, ids};
 
-const MAX_FILE_BYTES: usize = 256 << 10;
+pub const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 6;
 const MAX_ENTRIES: usize = 5000;
 
@@ -23,6 +26,14 @@ pub type Digests = BTreeMap<String, Result<String, String>>;
 
 /// Changes whenever a file does.
 type Stamp = (u64, u64, i64, i64);
+
+#[derive(Serialize, Deserialize)]
+pub struct Version {
+    /// In the workspace.
+    pub path: String,
+    pub digest: String,
+    pub at: Timestamp,
+}
 
 pub struct Archive {
     folder: PathBuf,
@@ -81,6 +92,40 @@ impl Archive {
         Ok(fs::read_to_string(self.folder.join(digest))?)
     }
 
+    /// Returns its digest.
+    pub fn keep(&self, text: &str) -> Result<String> {
+        let digest = ids::digest(&[text]);
+        if !self.folder.join(&digest).exists() {
+            disk::replace(&disk::make_dir(&self.folder)?, digest.as_ref(), text.as_bytes(), None)?;
+        }
+        Ok(digest)
+    }
+
+    /// Call with the versions that have just come to be trusted.
+    pub fn log(&self, project: &str, files: Digests) -> Result<()> {
+        let mut lines = String::new();
+        for (path, digest) in files {
+            let Ok(digest) = digest else { continue };
+            lines += &serde_json::to_string(&Version { path, digest, at: Timestamp::now() })?;
+            lines.push('\n');
+        }
+        if !lines.is_empty() {
+            let mut log = File::options().create(true).append(true).open(self.log_of(project))?;
+            log.write_all(lines.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// The oldest first.
+    pub(super) fn versions(&self, project: &str) -> Vec<Version> {
+        let log = fs::read_to_string(self.log_of(project)).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    fn log_of(&self, project: &str) -> PathBuf {
+        self.folder.join(format!("{project}.jsonl"))
+    }
+
     fn note(&self, root: &Path, dir: &Dir, path: &Path, is_loose: bool) -> Result<Option<String>> {
         let (metadata, location) = (dir.metadata(path)?, root.join(path));
         let stamp = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
@@ -92,10 +137,8 @@ impl Archive {
         ensure!(metadata.len() <= MAX_FILE_BYTES as u64, "it is over {} KiB", MAX_FILE_BYTES >> 10);
         let text =
             String::from_utf8_lossy(&disk::read_start(dir, path, MAX_FILE_BYTES)?).into_owned();
-        let digest = (!is_loose || looks_like_a_skill(&text)).then(|| ids::digest(&[&text]));
-        if let Some(digest) = digest.as_ref().filter(|digest| !self.folder.join(digest).exists()) {
-            disk::replace(&disk::make_dir(&self.folder)?, digest.as_ref(), text.as_bytes(), None)?;
-        }
+        let digest =
+            (!is_loose || looks_like_a_skill(&text)).then(|| self.keep(&text)).transpose()?;
         self.known.lock().insert(location, (stamp, digest.clone()));
         Ok(digest)
     }

@@ -14,6 +14,9 @@ pub struct Front {
     pub description: String,
     pub is_for_people: bool,
     pub is_for_the_model: bool,
+    /// Its command calls this tool, and no model.
+    pub tool: Option<String>,
+    pub is_sealed: bool,
     /// It runs in a sub-agent. Only then do the next two count.
     pub forks: bool,
     pub model: Option<String>,
@@ -22,6 +25,11 @@ pub struct Front {
 }
 
 impl Front {
+    pub fn is_name(name: &str) -> bool {
+        (1..=MAX_NAME_BYTES).contains(&name.len())
+            && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c))
+    }
+
     /// Returns it with the instructions. The name of its folder or file stands in for a bad `name`.
     pub fn parse(text: &str, own_name: &str) -> Result<(Self, String)> {
         ensure!(!text.contains('\0'), "it is not saved as UTF-8");
@@ -35,14 +43,9 @@ impl Front {
             field(name).as_bool().or_else(|| field(name).as_str()?.to_lowercase().parse().ok())
         };
 
-        let is_name = |name: &&str| {
-            name.len() <= MAX_NAME_BYTES
-                && !name.is_empty()
-                && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c))
-        };
         let name = field("name")
             .as_str()
-            .filter(is_name)
+            .filter(|name| Self::is_name(name))
             .map_or_else(|| own_name.replace(char::is_whitespace, "-"), str::to_owned);
         let opening =
             || body.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
@@ -54,6 +57,11 @@ impl Front {
             description: description.split_whitespace().collect::<Vec<_>>().join(" "),
             is_for_people: flag("user-invocable").unwrap_or(true),
             is_for_the_model: flag("disable-model-invocation") != Some(true),
+            tool: field("command-tool")
+                .as_str()
+                .filter(|_| field("command-dispatch") == "tool")
+                .map(str::to_owned),
+            is_sealed: parlor_packs::is_sealed(body.trim()),
             forks: flag("fork-agent") == Some(true) || field("context") == "fork",
             model: field("model").as_str().map(str::to_owned),
             forbidden_tools: words(field("forbidden-tools")),

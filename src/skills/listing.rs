@@ -14,7 +14,7 @@ impl Shelf {
     pub fn listing(&self, servers: &McpServers) -> Vec<String> {
         let mut skills: Vec<_> = self.for_the_model().collect();
         skills.sort_by_key(|skill| {
-            [Origin::Bundled, Origin::Project, Origin::Global]
+            [Origin::Bundled, Origin::Project, Origin::Global, Origin::Installed]
                 .iter()
                 .position(|origin| *origin == skill.origin)
         });

@@ -3,13 +3,21 @@
 mod archive;
 mod format;
 mod gating;
+mod installing;
+mod library;
 mod listing;
 mod rendering;
+mod sealing;
 mod shelf;
+mod source;
 
 pub use self::{
     archive::{Archive, Digests},
     format::Front,
-    rendering::render,
-    shelf::{Library, Origin, Shelf, Skill},
+    installing::{Installer, name_of},
+    library::Library,
+    rendering::{Occasion, render},
+    sealing::seal,
+    shelf::{Origin, Shelf, Skill},
+    source::Source,
 };

@@ -7,21 +7,23 @@ use crate::disk;
 
 const MAX_FILES_LISTED: usize = 20;
 
-/// It blocks.
-pub fn render(skill: &Skill, instructions: &str, arguments: &str, run_id: &str) -> String {
-    let folder = skill.place.as_ref().and_then(|(root, file)| Some((root, file.parent()?)));
-    let base =
-        folder.map(|(root, folder)| root.join(folder).display().to_string()).unwrap_or_default();
-    let text = instructions.replace("{baseDir}", &base).replace("${CLAUDE_SESSION_ID}", run_id);
-    let mut text = with_arguments(&text, arguments);
+/// What a skill's placeholders stand for.
+pub struct Occasion<'a> {
+    pub arguments: &'a str,
+    pub run_id: &'a str,
+    pub memory_index: &'a str,
+}
 
-    let has_own_folder = skill.place.as_ref().is_some_and(|(_, file)| {
-        file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("skill"))
-    });
-    let files = folder
-        .filter(|_| has_own_folder)
-        .map(|(root, folder)| supporting_files(root, folder))
-        .unwrap_or_default();
+/// It blocks.
+pub fn render(skill: &Skill, instructions: &str, occasion: &Occasion<'_>) -> String {
+    let folder = skill.place.as_ref().and_then(|(root, file)| Some(root.join(file.parent()?)));
+    let base = folder.unwrap_or_default().display().to_string();
+    let text =
+        instructions.replace("{baseDir}", &base).replace("${CLAUDE_SESSION_ID}", occasion.run_id);
+    let mut text = with_arguments(&text, occasion.arguments)
+        .replace("<%= memories_meta %>", occasion.memory_index);
+
+    let files = supporting_files(skill);
     if !files.is_empty() {
         text +=
             &format!("\n\n[This skill's folder is {base}. It also holds: {}]", files.join(", "));
@@ -57,11 +59,13 @@ fn with_arguments(text: &str, arguments: &str) -> String {
     filled
 }
 
-fn supporting_files(root: &Path, folder: &Path) -> Vec<String> {
-    let Ok(dir) = disk::open_dir(root).and_then(|root| root.open_dir(Path::new(".").join(folder)))
-    else {
-        return Vec::new();
+pub(super) fn supporting_files(skill: &Skill) -> Vec<String> {
+    let own_folder = || {
+        let (root, file) = skill.place.as_ref()?;
+        let folder = file.file_stem()?.eq_ignore_ascii_case("skill").then_some(file.parent()?)?;
+        disk::open_dir(root).ok()?.open_dir(Path::new(".").join(folder)).ok()
     };
+    let Some(dir) = own_folder() else { return Vec::new() };
     let names =
         disk::entries(&dir, ".").map(|entry| entry.file_name().to_string_lossy().into_owned());
     let wanted = names.filter(|name| {

@@ -116,6 +116,23 @@ pub struct Outcome {
     /// The output is for a sub-agent, whose result then takes its place.
     #[serde(skip)]
     pub fork: Option<Fork>,
+    /// What the model reads in place of the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<Sealed>,
+}
+
+impl Outcome {
+    pub fn for_the_model(&self) -> &str {
+        self.sealed.as_ref().and_then(|sealed| sealed.text.as_ref()).unwrap_or(&self.output)
+    }
+}
+
+/// Text that is in the clear only in memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sealed {
+    pub ciphertext: String,
+    #[serde(skip)]
+    pub text: Option<String>,
 }
 
 #[derive(Clone)]
@@ -177,6 +194,10 @@ pub struct LastCall {
 }
 
 impl History {
+    pub fn outcomes_mut(&mut self) -> impl Iterator<Item = &mut Outcome> {
+        self.turns.iter_mut().flat_map(Turn::outcomes_mut)
+    }
+
     pub fn apply(&mut self, entry: Entry) {
         match (entry, self.turns.last_mut()) {
             (Entry::Checkpoint(history), _) => *self = *history,

@@ -19,7 +19,7 @@ pub use self::{
     embedded::Embedded,
     history::{
         CacheState, Entry, Epoch, Failure, Fork, History, LastCall, Loss, Outcome, Pause, Request,
-        Step, Todo, Turn,
+        Sealed, Step, Todo, Turn,
     },
     ledger::{Account, LedgerRow, Miss, Overrun, Purpose, Scope, Totals},
     task::{Cause, Delivery, OpenPreview, Route, Task, TaskId, WebhookTask, Work},

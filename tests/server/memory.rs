@@ -25,7 +25,7 @@ async fn owners_folder(world: &World) -> PathBuf {
         .into()
 }
 
-fn asks_for_notes(request: &Request) -> bool {
+pub fn asks_for_notes(request: &Request) -> bool {
     request.mentions("may soon be gone") > 0
 }
 

@@ -8,13 +8,14 @@ use serde_json::json;
 use crate::world::*;
 
 /// With nobody else who may write, a change to a skill waits for no owner.
-const OWNER_ALONE: Setup<'static> = Setup { access: "owners = ['<1>']\nallow = ['*']", ..USUAL };
+pub const OWNER_ALONE: Setup<'static> =
+    Setup { access: "owners = ['<1>']\nallow = ['*']", ..USUAL };
 
-fn skill(description: &str, more: &str, body: &str) -> String {
+pub fn skill(description: &str, more: &str, body: &str) -> String {
     format!("---\ndescription: {description}\n{more}\n---\n{body}\n")
 }
 
-async fn invoke(world: &World, user: u32, name: &str, task: &str) -> String {
+pub async fn invoke(world: &World, user: u32, name: &str, task: &str) -> String {
     world.tool(user, "invoke_skill", json!({"skill_name": name, "task": task})).await
 }
 
@@ -253,4 +254,26 @@ async fn a_fork_extends_the_cached_prefix_is_narrowed_and_returns_only_its_resul
     }
     assert_eq!(world.ledger().len(), 8);
     assert!(!world.parlor.path("workspace/ran").exists());
+}
+
+#[tokio::test]
+async fn a_dispatching_skill_runs_its_tool_with_no_model_and_no_further_rights() {
+    let world = World::with(OWNER_ALONE).await;
+    let front = "command-dispatch: tool\ncommand-tool: exec\ncommand-arg-mode: raw";
+    world.parlor.write("data/skills/sh/SKILL.md", skill("Runs", front, "x"));
+    assert_has(&world.ask(OWNER, "/sh echo $((6 * 7))").await, "42");
+    assert_has(&world.ask(STRANGER, "/sh echo $((6 * 7))").await, "Not allowed");
+    assert_has(&world.ask(OWNER, "/sh git push --force").await, "/approve");
+    assert!(world.model.requests().is_empty());
+    assert_eq!(world.ask(OWNER, "next").await, "re: next");
+}
+
+#[tokio::test]
+async fn a_skill_can_hold_the_memorys_index() {
+    let world = World::with(OWNER_ALONE).await;
+    world
+        .parlor
+        .write("data/skills/known/SKILL.md", skill("x", "", "<%= memories_meta %> <%= 1 %>"));
+    invoke(&world, OWNER, "remember", "tea: green").await;
+    assert_eq!(invoke(&world, OWNER, "known", "").await, "- tea: green <%= 1 %>");
 }

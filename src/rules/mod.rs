@@ -1,20 +1,18 @@
-//! The workspace's files that go into the prompt or set up the tools, and when a change to them is trusted.
-//!
-//! They steer everyone's turns, an owner's too. So they are trusted as first found, and once
-//! anyone but an owner may write, a later change waits until an owner accepts it.
+//! The workspace's files that go into the prompt or set up the tools.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+mod book;
+mod revising;
 
-use anyhow::Result;
+use std::{collections::BTreeMap, path::Path};
+
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
+pub use self::{book::RuleBook, revising::Draft};
 use crate::{
-    changes::unified_diff,
     config::{McpServer, McpServers, Project},
     disk, ids,
-    skills::{Archive, Digests, Library, Shelf},
-    store::{Record, Store},
+    skills::{Digests, Library},
 };
 
 /// Of these, only the first that is found counts.
@@ -147,140 +145,4 @@ fn subfolder_rules(dir: &Dir) -> BTreeMap<String, String> {
         ))
     };
     folders.take(MAX_SUBFOLDERS).filter_map(start).collect()
-}
-
-/// Kept for each project.
-#[derive(Default, Serialize, Deserialize)]
-struct Trusted {
-    rules: Option<Rules>,
-    /// The fingerprint of the last change that an owner was told about.
-    announced: String,
-}
-
-impl Record for Trusted {
-    const KIND: &str = "rules";
-}
-
-/// Whether anyone but an owner has ever been allowed to write. It is never unset, as what they
-/// wrote outlasts their access.
-#[derive(Default, Serialize, Deserialize)]
-struct OthersMayWrite(bool);
-
-impl Record for OthersMayWrite {
-    const KIND: &str = "others-may-write";
-}
-
-/// A change that waits for an owner.
-pub struct Proposal {
-    trusted: Rules,
-    found: Rules,
-}
-
-impl Proposal {
-    /// Names exactly this change, so that an owner accepts what they saw and nothing later.
-    pub fn code(&self) -> String {
-        self.found.fingerprint()
-    }
-
-    pub fn diff(&self, archive: &Archive) -> String {
-        let mut texts = BTreeMap::<&str, [String; 2]>::new();
-        for (side, rules) in [&self.trusted, &self.found].into_iter().enumerate() {
-            for (name, text) in rules.files() {
-                texts.entry(name).or_default()[side] = format!("{text}\n");
-            }
-            let is_changed =
-                |path: &&String| self.trusted.skills.get(*path) != self.found.skills.get(*path);
-            for (path, digest) in rules.skills.iter().filter(|(path, _)| is_changed(path)) {
-                let text = digest
-                    .clone()
-                    .and_then(|digest| archive.text(&digest).map_err(|error| error.to_string()));
-                texts.entry(path).or_default()[side] =
-                    text.unwrap_or_else(|why| format!("[{why}]\n"));
-            }
-        }
-        texts.into_iter().map(|(name, [old, new])| unified_diff([name; 2], &old, &new)).collect()
-    }
-}
-
-#[derive(Clone)]
-pub struct RuleBook {
-    store: Arc<dyn Store>,
-    pub library: Arc<Library>,
-}
-
-impl RuleBook {
-    pub fn new(store: Arc<dyn Store>, library: Library) -> Self {
-        Self { store, library: Arc::new(library) }
-    }
-
-    pub async fn with_skills(&self, project: &Arc<Project>) -> Result<(Rules, Arc<Shelf>)> {
-        let (rules, library, project) =
-            (self.current(project).await?, self.library.clone(), project.clone());
-        let shelve = move || {
-            let shelf = library.shelf(&project, &rules.skills);
-            (rules, shelf)
-        };
-        Ok(tokio::task::spawn_blocking(shelve).await?)
-    }
-
-    /// The rules to put in a prompt.
-    pub async fn current(&self, project: &Arc<Project>) -> Result<Rules> {
-        let proposal = self.review(project).await?;
-        Ok(proposal.trusted)
-    }
-
-    pub async fn pending(&self, project: &Arc<Project>) -> Result<Option<Proposal>> {
-        Ok(Some(self.review(project).await?).filter(|proposal| proposal.found != proposal.trusted))
-    }
-
-    /// Whether a change waits that no owner has been told about. It then counts as told.
-    pub async fn has_news(&self, project: &Arc<Project>) -> Result<bool> {
-        let Some(code) = self.pending(project).await?.map(|proposal| proposal.code()) else {
-            return Ok(false);
-        };
-        if self.store.get::<Trusted>(&project.name).await?.announced == code {
-            return Ok(false);
-        }
-        self.store.update(&project.name, |trusted: &mut Trusted| trusted.announced = code).await?;
-        Ok(true)
-    }
-
-    pub async fn accept(&self, project: &Project, proposal: Proposal) -> Result<()> {
-        self.trust(project, proposal.found).await
-    }
-
-    /// Call before anyone but an owner is allowed to write. The files as they are now, which only
-    /// owners can have written, are the last to be trusted unseen.
-    pub async fn guard(&self, projects: impl Iterator<Item = &Arc<Project>>) -> Result<()> {
-        for project in projects {
-            self.review(project).await?;
-        }
-        if !self.is_guarded().await? {
-            self.store.update("", |OthersMayWrite(may)| *may = true).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn is_guarded(&self) -> Result<bool> {
-        Ok(self.store.get::<OthersMayWrite>("").await?.0)
-    }
-
-    /// Reads the files, and trusts them if that needs no owner.
-    async fn review(&self, project: &Arc<Project>) -> Result<Proposal> {
-        let (to_read, library) = (project.clone(), self.library.clone());
-        let found = tokio::task::spawn_blocking(move || Rules::read(&to_read, &library)).await?;
-        match self.store.get::<Trusted>(&project.name).await?.rules {
-            Some(trusted) if trusted == found || self.is_guarded().await? => {
-                Ok(Proposal { trusted, found })
-            }
-            _ => {
-                self.trust(project, found.clone()).await?;
-                Ok(Proposal { trusted: found.clone(), found })
-            }
-        }
-    }
-
-    async fn trust(&self, project: &Project, rules: Rules) -> Result<()> {
-        self.store.update(&project.name, |trusted: &mut Trusted| trusted.rules = Some(rules)).await
-    }
 }
