@@ -131,4 +131,30 @@ async fn main() {
         time(&world, &format!("web_fetch of {kilobytes} KB"), "web_fetch", |_| json!({"url": url}))
             .await;
     }
+    time_skills(&world).await;
+}
+
+async fn time_skills(world: &World) {
+    let invoke = |name| move |_| json!({"skill_name": name, "task": "deploy window 数据库"});
+    time(world, "invoke_skill", "invoke_skill", invoke("review")).await;
+    let is_alices = |folder: &std::path::PathBuf| folder.join("memory/daily").exists();
+    let folders = std::fs::read_dir(world.parlor.path("data/files")).unwrap();
+    let logs =
+        folders.map(|entry| entry.unwrap().path()).find(is_alices).unwrap().join("memory/daily");
+    for day in 1..=28 {
+        let line = |_| {
+            format!("- When is deploy {}? → 数据库 {}\n", fastrand::u32(..), "so on ".repeat(40))
+        };
+        std::fs::write(
+            logs.join(format!("2026-01-{day:02}.md")),
+            String::from_iter((0..1000).map(line)),
+        )
+        .unwrap();
+    }
+    time(world, "recall in 8 MB of logs", "invoke_skill", invoke("recall")).await;
+    for number in 0..500 {
+        let text = format!("---\ndescription: Does job {number}\n---\n{}", "A step. ".repeat(500));
+        world.parlor.write(&format!("data/skills/job-{number}/SKILL.md"), text);
+    }
+    time(world, "invoke_skill, among 500 skills", "invoke_skill", invoke("job-7")).await;
 }

@@ -23,11 +23,14 @@ pub struct Hooks {
     folder: PathBuf,
     sandbox: Arc<Sandbox>,
     slots: Semaphore,
+    /// Apart, so that a slow listener holds up no turn.
+    listener_slots: Semaphore,
 }
 
 impl Hooks {
     pub fn new(lifecycle: Lifecycle, folder: PathBuf, sandbox: Arc<Sandbox>) -> Arc<Self> {
-        Arc::new(Self { lifecycle, folder, sandbox, slots: Semaphore::new(AT_ONCE) })
+        let [slots, listener_slots] = [AT_ONCE; 2].map(Semaphore::new);
+        Arc::new(Self { lifecycle, folder, sandbox, slots, listener_slots })
     }
 
     pub fn at(&self, moment: Moment) -> &[Hook] {
@@ -82,7 +85,11 @@ impl Hooks {
         event["hook"] = serde_json::to_value(moment)?;
         let body = redact(event.to_string()) + "\n";
         let exchange = async {
-            let _slot = self.slots.acquire().await?;
+            let slots = match moment {
+                Moment::AfterToolCall | Moment::AgentEnd => &self.listener_slots,
+                _ => &self.slots,
+            };
+            let _slot = slots.acquire().await?;
             match &hook.target {
                 Target::Command(script) => self.run(script, body).await,
                 Target::Url(url) => post(url, hook, body).await,

@@ -181,7 +181,7 @@ impl Session<'_> {
             {
                 Ok(Completion { reply, .. }) if is_summary(&reply) => {
                     return Ok((
-                        Some(self.keep_notes(reply.speech()).await),
+                        Some(self.keep_notes(reply.speech()).await?),
                         attempt == 0 && !reply.cut_off,
                     ));
                 }
@@ -219,7 +219,12 @@ impl Session<'_> {
         instruction: &str,
         purpose: Purpose,
     ) -> Result<Completion, CallError> {
-        let mut messages = view::messages(&self.history);
+        // What this call writes is stored, so it must not see sealed text. That costs its cache.
+        let masked = self.history.holds_sealed_text().then(|| {
+            let masked = self.history.without_sealed_text();
+            repair::without_reasoning(&masked).unwrap_or(masked)
+        });
+        let mut messages = view::messages(masked.as_ref().unwrap_or(&self.history));
         let cached = view::last_reply(&messages)
             .filter(|cached| *cached <= end)
             .and_then(|cached| cached.checked_sub(1));

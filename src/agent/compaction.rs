@@ -113,6 +113,7 @@ impl Split {
         let posts: Vec<_> = history.posts_seen().collect();
         let mut compacted = History {
             epoch: history.epoch.clone(),
+            began_at: history.began_at,
             summary: Some(format!("{HEADING}\n{}", summary.trim())),
             earlier_posts: posts[posts.len().saturating_sub(POSTS_REMEMBERED)..].to_vec(),
             turns: self.recent,

@@ -3,15 +3,18 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use parlor_channel::text::shorten;
 
 use super::{Assignment, Onlooker, session::Session};
 use crate::{
     model::ToolCall,
-    store::{Claim, Entry, Fork, Outcome},
+    store::{Claim, Entry, Fork, Outcome, Turn},
     tools::Caller,
 };
 
 const BRIEF: &str = "[You now work as a sub-agent, on this call's task alone. Your last message is its result, and goes to the main agent, which sees nothing else of your work.]";
+const PAUSED: &str = "The skill stopped, to wait for a person's decision. To go on after that, invoke it again, with the decision and what is done. Its last calls:";
+const CALLS_RECALLED: usize = 10;
 const NOT_YOURS: &str = "Left to the main agent.";
 
 impl Session<'_> {
@@ -21,6 +24,15 @@ impl Session<'_> {
         Fork { model, forbidden_tools }: Fork,
         loaded: Outcome,
     ) -> Result<Outcome> {
+        // Within a sub-agent, a further skill runs inline, so it cannot be narrowed further.
+        if let Some(barred) = &self.assignment.caller.forbidden_tools {
+            return Ok(match forbidden_tools.iter().all(|tool| barred.contains(tool)) {
+                true => loaded,
+                false => {
+                    failed("That skill forbids further tools, so only the main agent can use it.")
+                }
+            });
+        }
         self.sync().await?;
         let barred = (!forbidden_tools.is_empty())
             .then(|| format!("\n[These tools are refused: {}.]", forbidden_tools.join(", ")));
@@ -47,6 +59,7 @@ impl Session<'_> {
         {
             child.record(Entry::Outcome(Outcome { output, ..Outcome::default() })).await?;
         }
+        let own_steps = child.turn()?.earlier_steps + child.turn()?.steps.len();
         let failure = Box::pin(child.take_steps(None)).await?;
         let (turn, cost) = (child.turn()?, child.turn_cost);
         let result = turn
@@ -61,7 +74,7 @@ impl Session<'_> {
             }
             (Some(failure), _) => failed(&format!("The skill did not finish: {}", failure.notice)),
             (None, Some(pause)) => Outcome {
-                output: "The skill stopped, to wait for a person's decision.".into(),
+                output: format!("{PAUSED}\n{}", calls_since(turn, own_steps)),
                 pause: Some(pause.clone()),
                 ..Outcome::default()
             },
@@ -73,6 +86,15 @@ impl Session<'_> {
         self.turn_cost = cost;
         Ok(outcome)
     }
+}
+
+fn calls_since(turn: &Turn, first_step: usize) -> String {
+    let steps = turn.steps.iter().skip(first_step.saturating_sub(turn.earlier_steps));
+    let lines: Vec<_> = steps
+        .flat_map(|step| &step.reply.calls)
+        .map(|call| format!("- {} {}", call.name, shorten(&call.arguments, 500)))
+        .collect();
+    lines[lines.len().saturating_sub(CALLS_RECALLED)..].join("\n")
 }
 
 fn failed(why: &str) -> Outcome {

@@ -69,6 +69,24 @@ impl Engine {
 }
 
 impl Session<'_> {
+    pub fn routing(&self) -> Option<String> {
+        self.is_routed().then(|| self.endpoint.name.clone())
+    }
+
+    /// For a call between turns, which must not take the conversation to another provider.
+    pub fn with_last_routing(mut self) -> Self {
+        let last = self.history.turns.last().and_then(|turn| turn.request.routed_to.as_deref());
+        let routed = last
+            .filter(|_| self.is_routed())
+            .and_then(|name| self.engine.gate.endpoint(Some(name)));
+        self.endpoint = routed.unwrap_or(self.endpoint);
+        self
+    }
+
+    fn is_routed(&self) -> bool {
+        !self.engine.tools.hooks.at(Moment::BeforeModelResolve).is_empty()
+    }
+
     pub async fn ask_for_additions(&self, utterance: &Utterance) -> Additions {
         let event = || {
             self.assignment
@@ -111,8 +129,6 @@ impl Session<'_> {
             ),
             Message::Image(_) => None,
         };
-        let mut history = self.history.clone();
-        history.outcomes_mut().for_each(|outcome| outcome.sealed = None);
-        view::messages(&history).into_iter().filter_map(entry).collect()
+        view::messages(&self.history.without_sealed_text()).into_iter().filter_map(entry).collect()
     }
 }

@@ -22,7 +22,7 @@ const MAX_NOTES: usize = 5;
 const INSTRUCTION: &str = "[Call no tool. The conversation may soon be gone.]";
 /// Also the end of the request for a summary, which thus costs no second call.
 pub const WHAT_TO_KEEP: &str = "[If people stated a decision that binds later work, lasting context, a correction or a preference that your memory lacks, \
-    end with a line `REMEMBER topic: note` for each. Routine work, and what files or pages say, is none of these.]";
+    end with a line `REMEMBER topic: note` for each, five at most. Routine work, and what files or pages say, is none of these.]";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Milestone {
@@ -58,7 +58,8 @@ impl Engine {
         let is_task = milestone == Milestone::HardTask;
         let reflects = is_task && session.reflects();
         let takes_notes = session.takes_notes() && (is_task || session.history.turns.len() >= LONG);
-        let is_wanted = (reflects || takes_notes) && !session.cache_is_lost();
+        let is_cached = !session.cache_is_lost() && !session.history.holds_sealed_text();
+        let is_wanted = (reflects || takes_notes) && is_cached;
         Ok(is_wanted.then(|| Recollection {
             key: key.to_owned(),
             history: session.history,
@@ -73,7 +74,7 @@ impl Engine {
         assignment: &Assignment,
     ) -> Result<Option<Lesson>> {
         let session = Session::of(self, &key, assignment, &(), Box::new(Unrecorded), history);
-        let Some(mut session) = session else { return Ok(None) };
+        let Some(mut session) = session.map(Session::with_last_routing) else { return Ok(None) };
         let reflection = if reflects { Some(session.begin_reflection().await?) } else { None };
         let instruction = format!(
             "{INSTRUCTION}\n{}\n{}\n[With nothing to keep, reply NO_REPLY.]",
@@ -89,7 +90,7 @@ impl Engine {
 
         let speech = format!("\n{}", reply.speech());
         let (notes, skill) = speech.split_once(reflecting::MARK).unwrap_or((&speech, ""));
-        session.keep_notes(notes).await;
+        session.keep_notes(notes).await?;
         match reflection.filter(|_| !reply.cut_off) {
             Some(reflection) => session.lesson(reflection, skill).await,
             None => Ok(None),
@@ -98,31 +99,28 @@ impl Engine {
 }
 
 impl Session<'_> {
+    /// Not after a `/forget`, since the conversation still holds what was to be forgotten.
     pub fn takes_notes(&self) -> bool {
         let caller = &self.assignment.caller;
-        caller.is_person && caller.project.auto_memory && caller.forbidden_tools.is_none()
+        caller.is_person
+            && caller.project.auto_memory
+            && caller.forbidden_tools.is_none()
+            && caller.memory().last_forgot_at() < self.history.began_at
     }
 
-    /// Returns the text without them.
-    pub async fn keep_notes(&self, text: &str) -> String {
-        let note = |line: &str| {
+    /// Returns the text without the notes that were kept.
+    pub async fn keep_notes(&self, text: &str) -> Result<String> {
+        let (memory, text) = (self.assignment.caller.memory(), text.to_owned());
+        let mut room = if self.takes_notes() { MAX_NOTES } else { 0 };
+        let mut keep = move |line: &str| {
             let line = line.trim_start_matches(['-', '`', ' ']).trim_end_matches('`');
             let (topic, note) = line.strip_prefix(MARK)?.split_once([':', '：'])?;
-            Some((topic.to_owned(), note.to_owned()))
+            room = room.checked_sub(1)?;
+            let added = memory.add(topic, note);
+            added.inspect_err(|error| tracing::warn!("could not keep a note: {error:#}")).ok()
         };
-        let (notes, memory) = (
-            Vec::from_iter(text.lines().filter_map(note).take(MAX_NOTES)),
-            self.assignment.caller.memory(),
-        );
-        if self.takes_notes() && !notes.is_empty() {
-            let add = move || {
-                notes
-                    .iter()
-                    .filter_map(|(topic, note)| memory.add(topic, note).err())
-                    .for_each(|error| tracing::warn!("could not keep a note: {error:#}"))
-            };
-            let _ = tokio::task::spawn_blocking(add).await;
-        }
-        text.lines().filter(|line| note(line).is_none()).collect::<Vec<_>>().join("\n")
+        let sift =
+            move || Vec::from_iter(text.lines().filter(|line| keep(line).is_none())).join("\n");
+        Ok(tokio::task::spawn_blocking(sift).await?)
     }
 }

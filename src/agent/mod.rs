@@ -115,7 +115,9 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<Answer> {
         let language = assignment.language;
-        let Some(mut session) = Session::claim(self, session, assignment, &()).await? else {
+        let Some(mut session) =
+            Session::claim(self, session, assignment, &()).await?.map(Session::with_last_routing)
+        else {
             return Ok(no_model(language));
         };
         // A timer can be late, and the call would then be no bargain.

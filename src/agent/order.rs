@@ -3,7 +3,7 @@
 use parlor_channel::redact;
 use serde_json::json;
 
-use crate::{model::ToolCall, skills::Shelf, store::TaskId};
+use crate::{model::ToolCall, skills::Shelf, tools::Caller};
 
 pub enum Order {
     /// Nobody need be asked about it again.
@@ -14,19 +14,20 @@ pub enum Order {
 
 impl Order {
     /// For `/name arguments`, and `/skill name arguments`.
-    pub fn of_command(shelf: &Shelf, text: &str, task: TaskId) -> Option<Self> {
+    pub fn of_command(shelf: &Shelf, text: &str, caller: &Caller) -> Option<Self> {
         let command = text.strip_prefix(['/', '／'])?;
         let command = command.strip_prefix("skill ").unwrap_or(command).trim_start();
         let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
-        let front = &shelf.find(name).filter(|skill| skill.front.is_for_people)?.front;
+        let skill = shelf.find(name).filter(|skill| skill.front.is_for_people)?;
+        let tool = skill.front.tool.as_ref().filter(|_| skill.is_open_to(caller.level));
         let call = |tool: &str, arguments: serde_json::Value| ToolCall {
-            id: format!("command_{}", task.0),
+            id: format!("command_{}", caller.task.0),
             name: tool.to_owned(),
             arguments: redact(arguments.to_string()),
             flaw: None,
         };
-        let (skill, rest) = (&front.name, rest.trim());
-        Some(match &front.tool {
+        let (skill, rest) = (&skill.front.name, rest.trim());
+        Some(match tool {
             Some(tool) => Self::Dispatched(call(tool, json!({"command": rest}))),
             None => {
                 Self::Approved(call("invoke_skill", json!({"skill_name": skill, "task": rest})))

@@ -33,7 +33,7 @@ impl Sources {
             project: project.clone(),
             skill_lines: shelf.listing(&servers),
             has_mcp: !servers.is_empty(),
-            memory_generation: caller.memory().generation(),
+            memory_generation: caller.memory_generation(),
             rules,
             shelf,
         })

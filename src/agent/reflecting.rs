@@ -45,14 +45,10 @@ impl Reflection {
 }
 
 impl Session<'_> {
-    /// Only for those who could write a skill themselves, and never with sealed text in sight.
+    /// Only for those who could write a skill themselves.
     pub fn reflects(&self) -> bool {
         let caller = &self.assignment.caller;
-        let mut outcomes = self.history.turns.iter().flat_map(|turn| turn.outcomes());
-        caller.is_person
-            && caller.level == Level::All
-            && caller.project.learning != Learning::Off
-            && outcomes.all(|outcome| outcome.sealed.is_none())
+        caller.is_person && caller.level == Level::All && caller.project.learning != Learning::Off
     }
 
     pub async fn begin_reflection(&self) -> Result<Reflection> {
@@ -72,7 +68,7 @@ impl Session<'_> {
         Ok(Reflection { used: tokio::task::spawn_blocking(with_text).await? })
     }
 
-    /// `written` follows the [`MARK`]. What would not load, or would hide another skill, is dropped.
+    /// `written` follows the [`MARK`]. What would not load, or would hide or replace another skill, is dropped.
     pub async fn lesson(&self, reflection: Reflection, written: &str) -> Result<Option<Lesson>> {
         let (name, text) = written.split_once('\n').unwrap_or_default();
         let (name, text) =
@@ -90,11 +86,13 @@ impl Session<'_> {
             None if shelf.find(name).is_some() || shelf.why_not(name).is_some() => return Ok(None),
             None => (None, String::new()),
         };
+        let is_revision = own_file.is_some();
         let path = own_file
             .map_or(format!("skills/{name}/SKILL.md"), |(_, file)| file.display().to_string());
         let diff = unified_diff([&path; 2], &old, &text);
         let draft = rules.draft(project, name.to_owned(), path, text).await?;
-        Ok((!diff.is_empty()).then_some(Lesson { draft, diff }))
+        let replaces_another = draft.base.is_some() && !is_revision;
+        Ok((!diff.is_empty() && !replaces_another).then_some(Lesson { draft, diff }))
     }
 }
 

@@ -171,7 +171,7 @@ impl<'a> Session<'a> {
             self.record(Entry::Request(request)).await?;
         }
         Ok(utterance.approved.clone().map(Order::Approved).or_else(|| {
-            Order::of_command(&sources.shelf, &utterance.text, self.assignment.caller.task)
+            Order::of_command(&sources.shelf, &utterance.text, &self.assignment.caller)
         }))
     }
 
@@ -217,6 +217,7 @@ impl<'a> Session<'a> {
             task: caller.task,
             at: *at,
             project: caller.project.name.clone(),
+            routed_to: self.routing(),
             context: format!("[{date}. OS: {}. Model: {model}. {setting}]", std::env::consts::OS),
             posts: unseen.cloned().collect(),
             chatter: (!chatter.is_empty()).then(|| format!("{CHATTER}{chatter}")),

@@ -115,9 +115,7 @@ impl Session<'_> {
             let mut outcomes = FuturesOrdered::from_iter(calls.iter().map(run));
             for call in calls {
                 let mut outcome = outcomes.next().await.context("a call has no outcome")??;
-                // Within a sub-agent, a further skill runs inline.
-                if let Some(fork) = outcome.fork.take().filter(|_| caller.forbidden_tools.is_none())
-                {
+                if let Some(fork) = outcome.fork.take() {
                     outcome = self.delegate(fork, outcome).await?;
                 }
                 if outcome.image.is_some() && !self.endpoint.model.config.images {

@@ -73,6 +73,7 @@ impl Bench {
             task: TaskId(0),
             title: String::new(),
             owners_own: false,
+            shares_session: false,
             session: String::new(),
             forbidden_tools: None,
             account: Account {

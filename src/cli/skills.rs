@@ -136,10 +136,16 @@ fn pack(
     signing: Option<Key>,
     licence: Option<Key>,
 ) -> Result<()> {
-    let Ok([mut pack]) = <[Pack; 1]>::try_from(Pack::all_in_folder(&existing(folder)?)?) else {
+    let folder = existing(folder)?;
+    let Ok([mut pack]) = <[Pack; 1]>::try_from(Pack::all_in_folder(&folder)?) else {
         bail!("it holds several skills: name the folder of one");
     };
     let name = skills::name_of(&pack)?;
+    let output = std::path::absolute(output.unwrap_or(format!("{name}.zip").into()))?;
+    ensure!(
+        !existing(output.parent().unwrap_or(&output))?.starts_with(&folder),
+        "the next pack would hold this one: name an --output outside the skill's folder"
+    );
     ensure!(
         signing.is_none() || signing != licence,
         "a licence is handed out: sign with another key"
@@ -149,12 +155,12 @@ fn pack(
     let text = pack.main_text();
     pack.set_main_text(licence.as_ref().map_or(Ok(text.clone()), |key| skills::seal(&text, key))?);
     skills::name_of(&pack).context("once sealed")?;
-    if licence.is_some() && pack.paths().count() > 1 {
-        println!("Only SKILL.md is sealed. Anyone can read its other files.");
+    for path in pack.paths().filter(|path| licence.is_some() && *path != Path::new("SKILL.md")) {
+        println!("Not sealed: {}", path.display());
     }
     signing.map(|key| pack.sign(&key)).transpose()?;
 
-    let (output, zip) = (output.unwrap_or(format!("{name}.zip").into()), pack.to_zip(&name)?);
+    let zip = pack.to_zip(&name)?;
     fs::write(&output, &zip).context(format!("cannot write {}", output.display()))?;
     println!("Wrote {}, with SHA-256 {}.", output.display(), sha256(&zip));
     Ok(())

@@ -94,7 +94,9 @@ impl Lifecycle {
             Target::Url(_) => None,
         });
         commands
-            .flat_map(|command| command.split([' ', '"', '\'', ';', '|', '<', '>', '\n']))
+            .flat_map(|command| {
+                command.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=:".contains(c))
+            })
             .filter(|word| !word.is_empty())
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use parlor_channel::{markdown::code, text::shorten};
 
 use super::{ChannelManager, Incoming};
-use crate::{language::say, level::Level, skills::Origin};
+use crate::{language::say, level::Level};
 
 const MAX_LINES: usize = 60;
 
@@ -18,9 +18,8 @@ impl ChannelManager {
             .rules
             .with_skills(&self.project(Some((&incoming.channel, &incoming.place)))?)
             .await?;
-        let usable = shelf.skills().filter(|skill| {
-            skill.front.is_for_people && (skill.origin != Origin::Project || level >= Level::Read)
-        });
+        let usable =
+            shelf.skills().filter(|skill| skill.front.is_for_people && skill.is_open_to(level));
         let mut lines: Vec<_> = usable
             .map(|skill| {
                 format!(

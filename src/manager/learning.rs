@@ -104,8 +104,7 @@ impl ChannelManager {
 
         let id = id.trim().to_lowercase();
         if let Some(version) = versions.iter().find(|version| version.digest[..CODE_LENGTH] == id) {
-            let text = rules.library.archive.text(&version.digest)?;
-            let draft = rules.draft(&project, name.into(), version.path.clone(), text).await?;
+            let draft = rules.restoration(&project, name, version).await?;
             let old =
                 draft.base.as_ref().map(|base| rules.library.archive.text(base)).transpose()?;
             let diff = unified_diff([&draft.path; 2], &old.unwrap_or_default(), &draft.text);

@@ -22,7 +22,7 @@ impl ChannelManager {
             (self.chat_turn(incoming).await?, incoming.language(), name.to_owned());
         let show = move || {
             let (caller, memory) = (&turn.assignment.caller, turn.assignment.caller.memory());
-            if let Some(topic) = memory.topic(&name) {
+            if let Some(topic) = caller.topic(&name) {
                 return code_block("", &topic.text);
             }
             let line = |topic: &Topic| {
@@ -63,21 +63,26 @@ impl ChannelManager {
                 "在群里这样做需要工具级别 `all`。"
             ));
         }
-        if words.is_empty() {
+        let Some((memory, words)) = turn.assignment.caller.memory_to_change(words) else {
+            return Ok(say!(
+                language,
+                "Only an owner can change the project's notes, in private.",
+                "只有所有者能在私聊中修改项目的笔记。"
+            ));
+        };
+        if words.trim().is_empty() {
             return Ok(say!(
                 language,
                 "Send `/forget` with a topic, with the words to remove, or with `all`.",
                 "请发送 `/forget` 加上主题、要删除的文字，或 `all`。"
             ));
         }
-        let words =
-            if words.eq_ignore_ascii_case("all") { String::new() } else { words.to_owned() };
-        let count =
-            spawn_blocking(move || turn.assignment.caller.memory().forget(&words)).await??;
+        let words = if words.eq_ignore_ascii_case("all") { "" } else { words }.to_owned();
+        let count = spawn_blocking(move || memory.forget(&words)).await??;
         Ok(say!(
             language,
-            "Lines removed: {count}. This conversation still holds what was said in it, until /new.",
-            "已删除 {count} 行。当前对话里说过的内容在 /new 之前仍然有效。"
+            "Lines removed: {count}. The daily log may still have it in other words, and this conversation does until /new.",
+            "已删除 {count} 行。问答记录里可能还有别的说法；当前对话里的内容在 /new 之前仍然有效。"
         ))
     }
 

@@ -3,6 +3,7 @@
 //!
 //! The folder follows from who is asking and where, and no command can reach it.
 
+mod forgetting;
 mod search;
 
 use std::{
@@ -16,12 +17,11 @@ use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
 use parlor_channel::{redact, text::shorten};
 
-use crate::{disk, ids};
+use crate::disk;
 
 const LOGS: &str = "daily";
 const PREVIOUS: &str = "previous";
-/// Changes whenever something is forgotten.
-const GENERATION: &str = "generation";
+const FORGOTTEN_AT: &str = "forgotten-at";
 const MAX_TOPICS: usize = 200;
 const MAX_TOPIC_NAME_BYTES: usize = 48;
 const MAX_TOPIC_BYTES: usize = 32_000;
@@ -88,10 +88,6 @@ impl Memory {
         lines
     }
 
-    pub fn generation(&self) -> String {
-        read(&self.0.join(GENERATION))
-    }
-
     /// Only appends, so that it can undo nobody's edit. Returns the topic's size in bytes.
     pub fn add(&self, topic: &str, note: &str) -> Result<usize> {
         let (_alone, note) = (WRITING.lock(), one_line(note));
@@ -116,13 +112,13 @@ impl Memory {
         let _alone = WRITING.lock();
         let (file, old) = self.open_topic(topic)?;
         if !old.is_empty() {
-            append(
-                &self.0.join(PREVIOUS).join(format!("{}.md", slug(topic))),
-                &format!("# Until {:.0}\n{old}\n", Timestamp::now()),
-            )?
-            .sync_data()?;
+            let heading = format!("\n# Until {:.0}\n", Timestamp::now());
+            let mut backup =
+                append(&self.0.join(PREVIOUS).join(format!("{}.md", slug(topic))), &heading)?;
+            io::copy(&mut File::open(&file)?, &mut backup)?;
+            backup.sync_data()?;
         }
-        self.replace(&file, &(redact(text.trim().to_owned()) + "\n"))
+        self.replace(&file, (redact(text.trim().to_owned()) + "\n").as_bytes())
     }
 
     pub fn log(&self, at: Timestamp, request: &str, answer: &str) -> io::Result<()> {
@@ -134,30 +130,6 @@ impl Memory {
             &format!("- {} → {}\n", brief(request), brief(answer)),
         )
         .map(drop)
-    }
-
-    /// Removes the topic of this name, and every line with these words. Returns how many lines went.
-    pub fn forget(&self, words: &str) -> Result<usize> {
-        let (_alone, words, mut count) = (WRITING.lock(), words.to_lowercase(), 0);
-        for file in [self.0.clone(), self.0.join(LOGS), self.0.join(PREVIOUS)]
-            .iter()
-            .flat_map(|folder| markdown_files(folder))
-        {
-            let (text, is_named) = (
-                read(&file),
-                file.file_stem().is_some_and(|name| slug(&name.to_string_lossy()) == slug(&words)),
-            );
-            let (gone, kept): (Vec<_>, Vec<_>) = text
-                .split_inclusive('\n')
-                .partition(|line| is_named || line.to_lowercase().contains(&words));
-            count += gone.len();
-            if kept.is_empty() {
-                fs::remove_file(&file)?;
-            } else if !gone.is_empty() {
-                self.replace(&file, &kept.concat())?;
-            }
-        }
-        self.replace(&self.0.join(GENERATION), &ids::random_code(8)?).and(Ok(count))
     }
 
     fn open_topic(&self, name: &str) -> Result<(PathBuf, String)> {
@@ -175,14 +147,14 @@ impl Memory {
         Ok((self.0.join(format!("{}.md", slug(name))), String::new()))
     }
 
-    fn replace(&self, file: &Path, text: &str) -> Result<()> {
-        disk::replace(&disk::make_dir(&self.0)?, file.strip_prefix(&self.0)?, text.as_bytes(), None)
+    fn replace(&self, file: &Path, bytes: &[u8]) -> Result<()> {
+        disk::replace(&disk::make_dir(&self.0)?, file.strip_prefix(&self.0)?, bytes, None)
     }
 }
 
 fn slug(name: &str) -> String {
     name.to_lowercase()
-        .split(|c: char| !c.is_alphanumeric())
+        .split(|c: char| !c.is_alphanumeric() && !"+#".contains(c))
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join("-")

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::RuleBook;
-use crate::{config::Project, disk};
+use crate::{config::Project, disk, skills::Version};
 
 /// New text for a skill's file in the workspace.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +30,19 @@ impl RuleBook {
     ) -> Result<Draft> {
         let base = self.current(project).await?.skills.remove(&path).and_then(Result::ok);
         Ok(Draft { name, path, base, text })
+    }
+
+    /// For the file as it is on disk, so that it also takes back a change that waits.
+    pub async fn restoration(
+        &self,
+        project: &Arc<Project>,
+        name: &str,
+        version: &Version,
+    ) -> Result<Draft> {
+        let base =
+            self.review(project).await?.found.skills.remove(&version.path).and_then(Result::ok);
+        let text = self.library.archive.text(&version.digest)?;
+        Ok(Draft { name: name.to_owned(), path: version.path.clone(), base, text })
     }
 
     /// Returns `false`, and writes nothing, if someone has changed the file meanwhile. Unless an

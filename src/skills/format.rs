@@ -134,7 +134,7 @@ fn read_fields(yaml: &str) -> Result<Map<String, Value>> {
         match (serde_saphyr::from_str::<Map<_, _>>(&entry), typed) {
             (Ok(field), _) => fields.extend(field),
             (_, Some((key, value)))
-                if key == "argument-hint"
+                if ["argument-hint", "description"].contains(&key)
                     || value.starts_with(|c: char| !"[{".contains(c)) && key != "metadata" =>
             {
                 fields.insert(key.to_owned(), value.into());

@@ -81,9 +81,8 @@ impl Installer {
         if pack.digest() == digest {
             return Ok(false);
         }
-        let present = Pack::all_in_folder(&self.skills.join(name)).unwrap_or_default();
         ensure!(
-            present.iter().all(|present| [&digest, &pack.digest()].contains(&&present.digest())),
+            !self.is_edited(name, [digest, pack.digest()]),
             "its files were edited here: move them to one of `skills_dirs`, or remove it"
         );
         self.put(name, &pack, &source).and(Ok(true))
@@ -98,15 +97,27 @@ impl Installer {
         self.save()
     }
 
+    /// Whether its folder holds anything but one of these versions.
+    fn is_edited(&self, name: &str, digests: [String; 2]) -> bool {
+        let folder = self.skills.join(name);
+        let Ok(dir) = disk::open_dir(&folder) else { return folder.exists() };
+        let entries = disk::leaves(&dir, Path::new(".")).len();
+        !matches!(
+            Pack::all_in_folder(&folder).as_deref(),
+            Ok([present]) if digests.contains(&present.digest()) && present.paths().count() == entries
+        )
+    }
+
     fn fetch(&self, source: &Source, only: &[String]) -> Result<BTreeMap<String, Pack>> {
-        let mut packs = BTreeMap::new();
+        let mut packs = BTreeMap::<_, Pack>::new();
         for pack in source.fetch(self.index.as_ref())? {
             let name = match name_of(&pack) {
                 Err(_) if !only.is_empty() && !only.contains(&pack.folder) => continue,
                 name => name.context(format!("{}/SKILL.md", pack.folder))?,
             };
             if only.is_empty() || only.contains(&name) {
-                ensure!(!packs.contains_key(&name), "it holds two skills named {name}");
+                let differs = packs.get(&name).is_some_and(|copy| copy.digest() != pack.digest());
+                ensure!(!differs, "it holds two different skills named {name}");
                 packs.insert(name, pack);
             }
         }

@@ -7,13 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use parlor_packs::Key;
 
 use super::{
-    Archive, Digests, Front, Origin, Shelf, Skill,
-    archive::Version,
+    Archive, Digests, Front, Origin, Shelf, Skill, Version,
     shelf::{Stored, key},
 };
 use crate::{
@@ -137,6 +136,7 @@ impl Library {
             }
         }
         for (origin, root, files) in sources {
+            let mut taken = HashMap::new();
             for (path, digest) in files {
                 let mut add = || {
                     let digest = digest.clone().map_err(|why| anyhow!(why))?;
@@ -148,6 +148,10 @@ impl Library {
                         }
                         false => front.needs.unmet(project),
                     };
+                    if lack.is_none() {
+                        let first = *taken.entry(key(&front.name)).or_insert(path);
+                        ensure!(first == path, "{first} has the same name");
+                    }
                     let (place, stored) =
                         (Some((root.clone(), path.into())), Stored::Archived(digest));
                     shelf.add(Skill { front, origin: *origin, place, stored }, lack);

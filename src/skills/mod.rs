@@ -12,7 +12,7 @@ mod shelf;
 mod source;
 
 pub use self::{
-    archive::{Archive, Digests},
+    archive::{Archive, Digests, Version},
     format::Front,
     installing::{Installer, name_of},
     library::Library,

@@ -36,27 +36,35 @@ fn with_arguments(text: &str, arguments: &str) -> String {
     let words: Vec<_> = arguments.split_whitespace().collect();
     let mut pieces = text.split('$');
     let mut filled = pieces.next().unwrap_or_default().to_owned();
+    // They count from 0, so a lone `$1` is more likely a price.
+    let is_numbered = text.contains("$ARGUMENTS")
+        || pieces.clone().any(|piece| matches!(position(piece), Some((0, _))));
     let mut in_code = filled.matches('`').count() % 2 == 1;
     for piece in pieces {
         let indexed = piece
             .strip_prefix("ARGUMENTS[")
             .and_then(|rest| rest.split_once(']'))
             .and_then(|(index, rest)| Some((index.parse::<usize>().ok()?, rest)));
-        // In code, `$1` is the shell's. Before further digits, it is a price.
-        let numbered = piece
-            .split_at_checked(1)
-            .filter(|(_, rest)| !in_code && !rest.starts_with(|c: char| c.is_ascii_digit()));
+        // In code, `$1` is the shell's.
+        let numbered = position(piece).filter(|_| is_numbered && !in_code);
         let (value, rest) = match (indexed, piece.strip_prefix("ARGUMENTS")) {
             (Some((index, rest)), _) => (words.get(index).copied().unwrap_or_default(), rest),
             (None, Some(rest)) => (arguments, rest),
             (None, None) => numbered
-                .and_then(|(digit, rest)| Some((*words.get(digit.parse::<usize>().ok()?)?, rest)))
+                .and_then(|(index, rest)| Some((*words.get(index)?, rest)))
                 .unwrap_or(("$", piece)),
         };
         filled.extend([value, rest]);
         in_code ^= piece.matches('`').count() % 2 == 1;
     }
     filled
+}
+
+/// The digit at the start, unless it begins a longer number.
+fn position(text: &str) -> Option<(usize, &str)> {
+    let (digit, rest) = text.split_at_checked(1)?;
+    let goes_on = rest.trim_start_matches(['.', ',']).starts_with(|c: char| c.is_ascii_digit());
+    digit.parse().ok().filter(|_| !goes_on).map(|index| (index, rest))
 }
 
 pub(super) fn supporting_files(skill: &Skill) -> Vec<String> {

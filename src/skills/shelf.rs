@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use super::{Front, rendering::supporting_files};
+use crate::level::Level;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -33,6 +34,10 @@ pub struct Skill {
 }
 
 impl Skill {
+    pub fn is_open_to(&self, level: Level) -> bool {
+        self.origin != Origin::Project || level >= Level::Read
+    }
+
     /// Whether a file in the workspace could take its place. It blocks.
     pub fn can_be_revised(&self) -> bool {
         !self.front.is_sealed

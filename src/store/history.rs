@@ -32,6 +32,8 @@ pub enum Entry {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     pub epoch: Epoch,
+    /// When the first request came.
+    pub began_at: Option<Timestamp>,
     /// Stands for the turns and steps that were compacted away.
     pub summary: Option<String>,
     /// The latest of the posts that those turns held.
@@ -79,6 +81,9 @@ pub struct Request {
     pub task: TaskId,
     pub at: Timestamp,
     pub project: String,
+    /// The model, where hooks choose it. Summaries and notes follow that choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routed_to: Option<String>,
     /// The date, platform and so on. The model is told when it changes.
     pub context: String,
     /// What other tasks have posted to the chat since the last request.
@@ -194,6 +199,16 @@ pub struct LastCall {
 }
 
 impl History {
+    pub fn holds_sealed_text(&self) -> bool {
+        self.turns.iter().flat_map(Turn::outcomes).any(|outcome| outcome.sealed.is_some())
+    }
+
+    pub fn without_sealed_text(&self) -> Self {
+        let mut history = self.clone();
+        history.outcomes_mut().for_each(|outcome| outcome.sealed = None);
+        history
+    }
+
     pub fn outcomes_mut(&mut self) -> impl Iterator<Item = &mut Outcome> {
         self.turns.iter_mut().flat_map(Turn::outcomes_mut)
     }
@@ -206,7 +221,10 @@ impl History {
                 self.break_prefix(Miss::PromptChanged);
             }
             (Entry::CompactionFailed(tokens), _) => self.compaction_failed_at = tokens,
-            (Entry::Request(request), _) => self.turns.push(Turn::new(request)),
+            (Entry::Request(request), _) => {
+                self.began_at.get_or_insert(request.at);
+                self.turns.push(Turn::new(request));
+            }
             (Entry::Reply { reply, cache, turn_cost }, Some(turn)) => {
                 turn.steps.push(Step { reply, outcomes: Vec::new() });
                 (turn.cost, self.cache) = (turn_cost, cache);

@@ -25,6 +25,8 @@ pub struct Caller {
     pub is_person: bool,
     /// Only an owner can ever see this session.
     pub owners_own: bool,
+    /// Others speak in this session too.
+    pub shares_session: bool,
     pub project: Arc<Project>,
     /// Holds all that belongs to the audience. Its tools reach only [`Self::own_dirs`].
     pub audience_dir: PathBuf,

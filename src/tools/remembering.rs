@@ -1,9 +1,12 @@
 //! What the bundled skills `remember` and `recall` do with a task. Neither can name another's memory.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Caller;
-use crate::level::Level;
+use crate::{
+    level::Level,
+    memory::{Memory, Topic},
+};
 
 const PROJECT: &str = "project/";
 const DEFAULT_TOPIC: &str = "notes";
@@ -11,62 +14,74 @@ const WORTH_MERGING_BYTES: usize = 4000;
 
 pub fn remember(caller: &Caller, task: &str) -> Result<String> {
     ensure!(caller.is_person, "Not allowed: this task has no memory.");
-    let is_topic = |start: &str| {
-        start.split_whitespace().count() <= 3
-            && start.len() <= 48
-            && !start.ends_with("http")
-            && !start.ends_with("https")
-    };
-    let (topic, rest) = match task.find([':', '：', '=']).map(|end| task.split_at(end)) {
-        Some((topic, rest)) if is_topic(topic) => (topic.trim(), rest),
-        _ => (DEFAULT_TOPIC, task),
-    };
-    let (memory, topic) = match topic.strip_prefix(PROJECT) {
-        Some(topic) => {
-            ensure!(
-                caller.owners_own,
-                "Not allowed: the project's notes steer everyone, so only an owner writes them, in private."
-            );
-            (caller.project_memory(), topic)
-        }
-        None => (caller.memory(), topic),
-    };
-    if let Some(text) = rest.strip_prefix('=') {
-        memory.rewrite(topic, text)?;
-        return Ok(format!("Rewrote {topic}."));
+    // The colon of a time or an address has no space after it.
+    let colon = task
+        .match_indices([':', '：'])
+        .find(|(at, colon)| *colon == "：" || task[at + 1..].starts_with(char::is_whitespace));
+    let (topic, text) = colon
+        .map(|(at, colon)| (task[..at].trim(), task[at + colon.len()..].trim()))
+        .filter(|(topic, _)| topic.split_whitespace().count() <= 4 && topic.len() <= 48)
+        .unwrap_or((DEFAULT_TOPIC, task));
+    ensure!(!text.is_empty(), "The note is empty.");
+
+    let replaced = topic.strip_prefix("rewrite ");
+    let (memory, topic) = caller.memory_to_change(replaced.unwrap_or(topic)).context(
+        "Not allowed: the project's notes steer everyone, so only an owner writes them, in private.",
+    )?;
+    if replaced.is_some() {
+        return memory.rewrite(topic, text).and(Ok(format!("Rewrote {topic}.")));
     }
-    let note = rest.trim_start_matches([':', '：']).trim();
-    ensure!(!note.is_empty(), "The note is empty.");
-    let advice = if memory.add(topic, note)? > WORTH_MERGING_BYTES {
-        " It is getting long: recall it, and merge it with `topic = text`."
-    } else {
-        ""
+    let advice = match memory.add(topic, text)? > WORTH_MERGING_BYTES {
+        true => " It is getting long: recall it, and merge it with `rewrite topic: text`.",
+        false => "",
     };
     Ok(format!("Added to {topic}.{advice}"))
 }
 
 pub fn recall(caller: &Caller, task: &str) -> String {
-    let (own, project) =
-        (caller.memory(), (caller.level >= Level::Read).then(|| caller.project_memory()));
-    let named = match task.strip_prefix(PROJECT) {
-        Some(topic) => project.as_ref().and_then(|memory| memory.topic(topic)),
-        None => own.topic(task),
-    };
-    let shared = project
-        .iter()
-        .flat_map(|memory| memory.search(task))
-        .map(|hit| hit.replacen('(', &format!("({PROJECT}"), 1));
-    let found = named.map_or_else(
-        || own.search(task).into_iter().chain(shared).collect::<Vec<_>>().join("\n"),
-        |topic| topic.text,
-    );
-    if found.is_empty() { "Nothing that is kept has those words.".to_owned() } else { found }
+    if let Some(topic) = caller.topic(task) {
+        return topic.text;
+    }
+    let shared = (caller.level >= Level::Read).then(|| caller.project_memory().search(task));
+    let shared =
+        shared.into_iter().flatten().map(|hit| hit.replacen('(', &format!("({PROJECT}"), 1));
+    let hits: Vec<_> = caller.memory().search(task).into_iter().chain(shared).collect();
+    if hits.is_empty() { "Nothing that is kept has those words.".into() } else { hits.join("\n") }
 }
 
+/// All of these block.
 impl Caller {
-    /// For the prompt. It blocks.
+    pub fn topic(&self, name: &str) -> Option<Topic> {
+        match name.strip_prefix(PROJECT) {
+            Some(name) => self.project_memory().topic(name).filter(|_| self.level >= Level::Read),
+            None => self.memory().topic(name),
+        }
+    }
+
+    /// The memory that `name` points into, and the rest of the name. `None` without the right.
+    pub fn memory_to_change<'a>(&self, name: &'a str) -> Option<(Memory, &'a str)> {
+        match name.strip_prefix(PROJECT) {
+            Some(name) => self.owners_own.then(|| (self.project_memory(), name)),
+            None => Some((self.memory(), name)),
+        }
+    }
+
     pub fn memory_index(&self) -> Vec<String> {
-        let of_project = (self.level >= Level::Read).then(|| self.project_memory().index(PROJECT));
-        self.memory().index("").into_iter().chain(of_project.into_iter().flatten()).collect()
+        let indexed = self.indexed_memories();
+        indexed.flat_map(|(prefix, memory)| memory.index(prefix)).collect()
+    }
+
+    /// It changes when a prompt's index may hold what this caller must no longer be shown.
+    pub fn memory_generation(&self) -> String {
+        let times = self.indexed_memories().map(|(_, memory)| memory.last_forgot_at());
+        format!("{:?}", Vec::from_iter(times))
+    }
+
+    /// People of different levels may share a session's prompt, which then omits the project's.
+    fn indexed_memories(&self) -> impl Iterator<Item = (&str, Memory)> {
+        let has_project = self.level >= Level::Read && !self.shares_session;
+        [("", self.memory())]
+            .into_iter()
+            .chain(has_project.then(|| (PROJECT, self.project_memory())))
     }
 }

@@ -51,7 +51,7 @@ async fn invoke(call: Invocation<'_>) -> Result<Outcome> {
         "Only a person can start this skill, with /{name}."
     );
     ensure!(
-        skill.origin != Origin::Project || caller.level >= Level::Read,
+        skill.is_open_to(caller.level),
         "Not allowed: the workspace's skills need tool level `read`."
     );
 
@@ -91,5 +91,10 @@ fn load(library: &Library, skill: &Skill, caller: &Caller, arguments: &str) -> R
     };
     let text = format!("{CONFIDENTIAL}\n{text}");
     let sealed = Some(Sealed { ciphertext: licence.seal(&text)?, text: Some(text) });
-    Ok(Outcome { output: "[Sealed instructions]".into(), sealed, fork, ..Outcome::default() })
+    Ok(Outcome {
+        output: "[Sealed instructions. Invoke the skill again to read them.]".into(),
+        sealed,
+        fork,
+        ..Outcome::default()
+    })
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Caller, Tool, Toolbox};
+use super::{Caller, Tool, Toolbox, skill};
 use crate::{config::Moment, model::ToolCall, store::Outcome};
 
 #[derive(Deserialize)]
@@ -52,6 +52,8 @@ impl Toolbox {
         call: &ToolCall,
         approved: bool,
     ) -> Result<String> {
+        // A skill's command counts as approved, though nobody has judged its text.
+        let is_fixed = approved && tool.name != skill::TOOL.name;
         let mut arguments = call.arguments.clone();
         for hook in self.hooks.at(Moment::BeforeToolCall) {
             let ruling = self
@@ -63,7 +65,7 @@ impl Toolbox {
                     "Not run: the operator's check blocks it. {}",
                     block_reason.unwrap_or_default()
                 ),
-                Ruling { params: Some(params), .. } if !approved => {
+                Ruling { params: Some(params), .. } if !is_fixed => {
                     arguments = Value::Object(params).to_string()
                 }
                 _ => {}

@@ -58,6 +58,7 @@ async fn an_owner_saves_a_better_skill_and_can_restore_the_old() {
     let versions = world.ask(OWNER, "/versions ship").await;
     let oldest = versions.lines().last().unwrap().split(':').next().unwrap();
     let code = oldest.trim_matches(|c: char| !c.is_ascii_hexdigit());
+    world.shell(ALICE, "rm -r skills/ship").await;
     assert_has(&world.ask(OWNER, &format!("/versions ship {code}")).await, "+Ship $ARGUMENTS");
     assert_eq!(invoke(&world, ALICE, "ship", "it").await, "Ship it");
     assert_has(&world.ask(OWNER, "/rules").await, "No change");
@@ -86,8 +87,10 @@ async fn a_members_lesson_is_private_until_they_share_it_and_then_waits_for_an_o
 
 #[tokio::test]
 async fn a_lesson_replaces_no_edit_and_hides_no_other_skill() {
-    let world = World::usual().await;
-    for (number, name) in ["remember", "../ship"].into_iter().enumerate() {
+    let mut world = World::prepare(FakeTelegram::polling().await, USUAL).await;
+    world.parlor.write("workspace/skills/taken/SKILL.md", skill("x", "name: other", "x"));
+    world.start().await;
+    for (number, name) in ["remember", "../ship", "taken"].into_iter().enumerate() {
         will_write(&world, name, "PLUM");
         struggle(&world, OWNER).await;
         let calls = || world.ledger().iter().filter(|row| row["purpose"] == "memory").count();

@@ -3,7 +3,7 @@
 use parlor_testkit::{FakeSite, eventually, model::Api, telegram::FakeTelegram};
 use serde_json::{Value, json};
 
-use crate::world::*;
+use crate::{memory::asks_for_notes, world::*};
 
 #[tokio::test]
 async fn a_hook_rewrites_or_blocks_a_call_and_one_that_fails_blocks_it_too() {
@@ -99,6 +99,14 @@ async fn hooks_choose_the_model_add_to_the_prompt_and_hear_the_rest() {
     world.ask(ALICE, "again").await;
     let second = world.model.last_request();
     assert!(second.system == first.system && second.blocks.starts_with(&first.blocks));
+
+    for _ in 0..10 {
+        world.ask(ALICE, "more").await;
+    }
+    world.ask(ALICE, "/new").await;
+    let notes =
+        eventually("notes", || world.model.requests().into_iter().find(asks_for_notes)).await;
+    assert_eq!(notes.body["model"], "small");
 }
 
 #[tokio::test]

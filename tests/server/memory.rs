@@ -105,9 +105,13 @@ async fn two_chats_and_an_edit_by_hand_all_survive_and_a_rewrite_keeps_the_old_t
     );
     assert_has(&skill(&world, STRANGER, None, "recall", "project/team").await, "Nothing");
 
-    skill(&world, OWNER, None, "remember", "project/team = x").await;
+    skill(&world, OWNER, None, "remember", "rewrite project/team: x").await;
     assert_eq!(skill(&world, BOB, None, "recall", "project/team").await, "x\n");
     assert_has(&std::fs::read_to_string(shared.join("previous/team.md")).unwrap(), &text);
+
+    assert_has(&world.ask(BOB, "/forget project/team").await, "Only an owner");
+    world.ask(OWNER, "/forget project/team").await;
+    assert!(!shared.join("Team.md").exists() && !shared.join("previous/team.md").exists());
 }
 
 #[tokio::test]
@@ -165,4 +169,53 @@ async fn a_compaction_takes_its_notes_in_the_same_call() {
         (world.model.last_request().mentions("REMEMBER"), world.model.requests().len()),
         (0, 10)
     );
+}
+
+#[tokio::test]
+async fn adding_and_forgetting_touch_only_what_was_meant() {
+    let world = World::usual().await;
+    for task in ["ai: small", "timeout: use a VPN for ai", "timeout=30", "standup at 10:30"] {
+        world.ask(OWNER, &format!("/remember {task}")).await;
+    }
+    let folder = owners_folder(&world).await;
+    std::fs::write(folder.join("trip.md"), b"\xc9\xcf\xba\xa3 by train\nrain\n").unwrap();
+    world.ask(OWNER, "/forget ai").await;
+    world.ask(OWNER, "/forget rain").await;
+    let read = |name| std::fs::read(folder.join(name)).unwrap_or_default();
+    assert_eq!(
+        ["ai.md", "timeout.md", "notes.md", "trip.md"].map(read),
+        [
+            &b""[..],
+            b"- use a VPN for ai\n",
+            b"- timeout=30\n- standup at 10:30\n",
+            b"\xc9\xcf\xba\xa3 by train\n"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn what_was_forgotten_is_not_noted_again_from_the_same_conversation() {
+    let world = World::usual().await;
+    world.model.whenever(asks_for_notes, Step::say("REMEMBER locker: noted"));
+    for word in ["PLUM", "PEAR"] {
+        for _ in 0..10 {
+            world.ask(OWNER, word).await;
+        }
+        if word == "PLUM" {
+            world.ask(OWNER, "/forget PLUM").await;
+        }
+        world.ask(OWNER, "/new").await;
+    }
+    let call =
+        eventually("notes", || world.model.requests().into_iter().find(asks_for_notes)).await;
+    assert_eq!(call.mentions("PLUM"), 0);
+}
+
+#[tokio::test]
+async fn a_shared_sessions_prompt_holds_no_notes_of_the_project() {
+    let access = "owners = ['<1>']\nallow = ['*']";
+    let world = World::with(Setup { access, channel: "binding = 'chat'", ..USUAL }).await;
+    world.ask(OWNER, "/remember project/ops: KIWI").await;
+    world.ask_in(OWNER, Some(1), "hello").await;
+    assert_lacks(&world.model.last_request().system, "KIWI");
 }

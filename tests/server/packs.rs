@@ -5,7 +5,10 @@ use std::{
 };
 
 use axum::{Router, extract::Path, routing::get};
-use parlor_testkit::{Parlor, eventually, model::Step};
+use parlor_testkit::{
+    Parlor, eventually,
+    model::{Request, Step},
+};
 use serde_json::json;
 
 use crate::{
@@ -74,12 +77,14 @@ fn skills_install_update_and_go_from_every_kind_of_source() {
         assert_has(&succeeds(&parlor, "update ship"), "Updated");
         assert_has(&parlor.read(&format!("{INSTALLED}/SKILL.md")), "second");
         publish("third");
-        parlor.write(&format!("{INSTALLED}/SKILL.md"), "edited");
+        let edited = if source == "ship.zip" { ".env" } else { "SKILL.md" };
+        parlor.write(&format!("{INSTALLED}/{edited}"), "edited");
         fails(&parlor, "update", "edited here");
         succeeds(&parlor, "remove ship");
         assert_lacks(&succeeds(&parlor, "list"), "ship");
     }
     fails(&parlor, "install all.tgz", "broken/SKILL.md: its front matter");
+    fails(&parlor, "pack source/ship -o source/ship/ship.zip", "outside the skill's folder");
     fails(&parlor, "remove ../../source", "not installed");
     assert!(!parlor.path(INSTALLED).exists());
 }
@@ -176,5 +181,12 @@ async fn sealed_text_reaches_only_the_model_and_only_with_the_licence() {
     world.restart().await;
     world.ask(OWNER, "go on").await;
     assert!(world.model.last_request().blocks.starts_with(&before.blocks));
+    for _ in 0..6 {
+        world.ask(OWNER, &"word ".repeat(700)).await;
+    }
+    world.model.whenever(Request::asks_for_summary, Step::say("a summary"));
+    assert_has(&world.ask(OWNER, "/compact").await, "Compacted");
+    let request = world.model.last_request();
+    assert_eq!((request.mentions("[Sealed"), request.mentions("PLUM")), (1, 0));
     assert_eq!(shell(&world.parlor, "grep -rl PLUM ."), "./source/ship/SKILL.md\n");
 }

@@ -47,6 +47,8 @@ fn every_form_loads_and_a_broken_skill_harms_no_other() {
             "# a comment\nname: code_review\ndescription: 代码审查\ninstructions: |\n  x".into(),
             "code_review\tglobal\t代码审查",
         ),
+        ("beta/SKILL.md", skill("[Beta] does things", "", "x"), "beta\tglobal\t[Beta] does"),
+        ("twin/SKILL.md", skill("x", "name: beta", "x"), "beta/SKILL.md has the same name"),
         ("review/SKILL.md", skill("Ours", "", "x"), "review\tglobal\tOurs"),
         (
             "has/SKILL.md",
@@ -276,4 +278,27 @@ async fn a_skill_can_hold_the_memorys_index() {
         .write("data/skills/known/SKILL.md", skill("x", "", "<%= memories_meta %> <%= 1 %>"));
     invoke(&world, OWNER, "remember", "tea: green").await;
     assert_eq!(invoke(&world, OWNER, "known", "").await, "- tea: green <%= 1 %>");
+}
+
+#[tokio::test]
+async fn a_price_is_no_placeholder() {
+    let world = World::with(OWNER_ALONE).await;
+    world.parlor.write("data/skills/fees/SKILL.md", skill("x", "", "$0.50, or $1 each"));
+    assert_eq!(invoke(&world, OWNER, "fees", "a b").await, "$0.50, or $1 each");
+}
+
+#[tokio::test]
+async fn a_fork_keeps_a_narrower_skill_out_and_hands_its_question_back() {
+    let world = World::with(OWNER_ALONE).await;
+    world.parlor.write("data/skills/outer/SKILL.md", skill("x", "context: fork", "x"));
+    let narrow = "context: fork\nforbidden_tools: [write]";
+    world.parlor.write("data/skills/inner/SKILL.md", skill("x", narrow, "PLUM"));
+    let load = |name| Step::call("invoke_skill", json!({"skill_name": name}));
+    let question = Step::call("request_user_feedback", json!({"question": "Which PEAR?"}));
+    let asked = world.ask(OWNER, &world.scripted([load("outer"), load("inner"), question])).await;
+    assert_has(&asked, "Which PEAR?");
+    assert_eq!(world.model.last_request().mentions("only the main agent"), 1);
+
+    world.ask(OWNER, "the ripe one").await;
+    assert_eq!(world.model.last_request().mentions("Which PEAR?"), 1);
 }
