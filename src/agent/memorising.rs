@@ -58,8 +58,7 @@ impl Engine {
         let is_task = milestone == Milestone::HardTask;
         let reflects = is_task && session.reflects();
         let takes_notes = session.takes_notes() && (is_task || session.history.turns.len() >= LONG);
-        let is_cached = !session.cache_is_lost() && !session.history.holds_sealed_text();
-        let is_wanted = (reflects || takes_notes) && is_cached;
+        let is_wanted = (reflects || takes_notes) && !session.cache_is_lost();
         Ok(is_wanted.then(|| Recollection {
             key: key.to_owned(),
             history: session.history,
@@ -99,13 +98,17 @@ impl Engine {
 }
 
 impl Session<'_> {
-    /// Not after a `/forget`, since the conversation still holds what was to be forgotten.
-    pub fn takes_notes(&self) -> bool {
+    /// After a `/forget`, the conversation still holds what was to be forgotten.
+    pub fn may_be_drawn_on(&self) -> bool {
         let caller = &self.assignment.caller;
         caller.is_person
-            && caller.project.auto_memory
-            && caller.forbidden_tools.is_none()
             && caller.memory().last_forgot_at() < self.history.began_at
+            && !self.history.holds_sealed_text()
+    }
+
+    pub fn takes_notes(&self) -> bool {
+        let caller = &self.assignment.caller;
+        caller.project.auto_memory && caller.forbidden_tools.is_none() && self.may_be_drawn_on()
     }
 
     /// Returns the text without the notes that were kept.

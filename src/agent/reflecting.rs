@@ -48,7 +48,9 @@ impl Session<'_> {
     /// Only for those who could write a skill themselves.
     pub fn reflects(&self) -> bool {
         let caller = &self.assignment.caller;
-        caller.is_person && caller.level == Level::All && caller.project.learning != Learning::Off
+        self.may_be_drawn_on()
+            && caller.level == Level::All
+            && caller.project.learning != Learning::Off
     }
 
     pub async fn begin_reflection(&self) -> Result<Reflection> {

@@ -78,12 +78,21 @@ impl ChannelManager {
             ));
         }
         let words = if words.eq_ignore_ascii_case("all") { "" } else { words }.to_owned();
-        let count = spawn_blocking(move || memory.forget(&words)).await??;
-        Ok(say!(
+        let forget = move || anyhow::Ok((memory.topic(&words).is_some(), memory.forget(&words)?));
+        let (was_topic, count) = spawn_blocking(forget).await??;
+        let mut text = say!(
             language,
-            "Lines removed: {count}. The daily log may still have it in other words, and this conversation does until /new.",
-            "已删除 {count} 行。问答记录里可能还有别的说法；当前对话里的内容在 /new 之前仍然有效。"
-        ))
+            "Lines removed: {count}. The daily log may still have it in other words. This conversation has it until /new, so I take no notes unasked till then.",
+            "已删除 {count} 行。问答记录里可能还有别的说法。当前对话在 /new 之前仍含有它，所以在此之前我不会自动记笔记。"
+        );
+        text.extend(was_topic.then(|| {
+            say!(
+                language,
+                "\nThat was a topic. Send it again to also remove other topics' lines that mention it.",
+                "\n删除的是一个主题。再发送一次，可删除其他主题里提到它的行。"
+            )
+        }));
+        Ok(text)
     }
 
     /// Call from the session's running job. The model's call then runs beside its later ones.

@@ -5,7 +5,9 @@ use std::{fs, path::Path};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{FORGOTTEN_AT, LOGS, Memory, PREVIOUS, WRITING, markdown_files, read, slug};
+use super::{
+    FORGOTTEN_AT, LOGS, Memory, PREVIOUS, WRITING, markdown_files, read, search::is_unspaced, slug,
+};
 
 impl Memory {
     /// Removes the topic of this name or, with none, the notes with these words; and such lines of
@@ -51,7 +53,7 @@ impl Memory {
 
 /// As whole words, where the script has them: `ai` is not in `train`.
 fn mentions(line: &str, words: &str) -> bool {
-    let is_letter = |c: char| c.is_ascii_alphanumeric();
+    let is_letter = |c: char| c.is_alphanumeric() && !is_unspaced(&c);
     let joins = |left: &str, right: &str| left.ends_with(is_letter) && right.starts_with(is_letter);
     line.match_indices(words)
         .any(|(at, _)| !joins(&line[..at], words) && !joins(words, &line[at + words.len()..]))

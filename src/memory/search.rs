@@ -75,8 +75,12 @@ impl Memory {
     }
 }
 
+/// Thai and Lao, and the scripts of East Asia.
+pub fn is_unspaced(letter: &char) -> bool {
+    matches!(letter, '\u{e00}'..='\u{eff}' | '\u{2e80}'..)
+}
+
 fn terms(query: &str) -> Vec<String> {
-    let is_unspaced = |letter: &char| *letter >= '\u{2e80}';
     let mut terms = BTreeSet::new();
     for word in query.to_lowercase().split(|c: char| !c.is_alphanumeric()) {
         for run in

@@ -24,7 +24,7 @@ pub fn remember(caller: &Caller, task: &str) -> Result<String> {
         .unwrap_or((DEFAULT_TOPIC, task));
     ensure!(!text.is_empty(), "The note is empty.");
 
-    let replaced = topic.strip_prefix("rewrite ");
+    let replaced = topic.strip_prefix("--replace ");
     let (memory, topic) = caller.memory_to_change(replaced.unwrap_or(topic)).context(
         "Not allowed: the project's notes steer everyone, so only an owner writes them, in private.",
     )?;
@@ -32,7 +32,7 @@ pub fn remember(caller: &Caller, task: &str) -> Result<String> {
         return memory.rewrite(topic, text).and(Ok(format!("Rewrote {topic}.")));
     }
     let advice = match memory.add(topic, text)? > WORTH_MERGING_BYTES {
-        true => " It is getting long: recall it, and merge it with `rewrite topic: text`.",
+        true => " It is getting long: recall it, and merge it with `--replace topic: text`.",
         false => "",
     };
     Ok(format!("Added to {topic}.{advice}"))

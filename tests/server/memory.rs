@@ -105,7 +105,7 @@ async fn two_chats_and_an_edit_by_hand_all_survive_and_a_rewrite_keeps_the_old_t
     );
     assert_has(&skill(&world, STRANGER, None, "recall", "project/team").await, "Nothing");
 
-    skill(&world, OWNER, None, "remember", "rewrite project/team: x").await;
+    skill(&world, OWNER, None, "remember", "--replace project/team: x").await;
     assert_eq!(skill(&world, BOB, None, "recall", "project/team").await, "x\n");
     assert_has(&std::fs::read_to_string(shared.join("previous/team.md")).unwrap(), &text);
 
@@ -179,8 +179,10 @@ async fn adding_and_forgetting_touch_only_what_was_meant() {
     }
     let folder = owners_folder(&world).await;
     std::fs::write(folder.join("trip.md"), b"\xc9\xcf\xba\xa3 by train\nrain\n").unwrap();
-    world.ask(OWNER, "/forget ai").await;
+    assert_has(&world.ask(OWNER, "/forget ai").await, "Send it again");
     world.ask(OWNER, "/forget rain").await;
+    world.ask(OWNER, "/remember время: который час").await;
+    assert_has(&world.ask(OWNER, "/forget кот").await, "Lines removed: 0.");
     let read = |name| std::fs::read(folder.join(name)).unwrap_or_default();
     assert_eq!(
         ["ai.md", "timeout.md", "notes.md", "trip.md"].map(read),
@@ -203,6 +205,8 @@ async fn what_was_forgotten_is_not_noted_again_from_the_same_conversation() {
         }
         if word == "PLUM" {
             world.ask(OWNER, "/forget PLUM").await;
+            let steps = (0..10).map(|number| Step::run(&format!("echo {number}")));
+            world.ask(OWNER, &world.scripted(steps)).await;
         }
         world.ask(OWNER, "/new").await;
     }
