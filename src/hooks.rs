@@ -3,7 +3,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use parlor_channel::{http, redact};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -121,15 +121,10 @@ async fn post(url: &url::Url, hook: &Hook, body: String) -> Result<Vec<u8>> {
         request = request.bearer_auth(token.expose());
     }
     let explain = |error| anyhow::anyhow!(http::describe(error));
-    let (mut response, mut answer) = (request.send().await.map_err(explain)?, Vec::new());
+    let response = request.send().await.map_err(explain)?;
     ensure!(response.status().is_success(), "HTTP {}", response.status());
-    while let Some(chunk) = response.chunk().await.map_err(explain)? {
-        answer.extend(chunk);
-        if answer.len() >= MAX_ANSWER_BYTES {
-            bail!("its answer is too long");
-        }
-    }
-    Ok(answer)
+    let answer = http::read_body(response, MAX_ANSWER_BYTES - 1).await.map_err(explain)?;
+    answer.context("its answer is too long")
 }
 
 fn warn(moment: Moment, error: &anyhow::Error) {

@@ -204,8 +204,7 @@ impl Session<'_> {
         let call = Call {
             listener: &|text| self.onlooker.writing(text),
             may_be_empty,
-            tokens: self.request_tokens(),
-            ..self.call(messages, marks, Purpose::Turn)
+            ..self.call(messages, marks, self.request_tokens(), Purpose::Turn)
         };
         let result = self.complete(call, &mut cost).await;
         self.turn_cost = cost;
@@ -231,10 +230,8 @@ impl Session<'_> {
         let left_out = view::tokens(messages.split_off(end));
         messages.push(Message::User(instruction));
         let mut cost = self.turn_cost;
-        let call = Call {
-            tokens: self.request_tokens().saturating_sub(left_out) + estimate_tokens(instruction),
-            ..self.call(messages, [cached, None], purpose)
-        };
+        let tokens = self.request_tokens().saturating_sub(left_out) + estimate_tokens(instruction);
+        let call = self.call(messages, [cached, None], tokens, purpose);
         let result = self.complete(call, &mut cost).await;
         self.turn_cost = cost;
         result
@@ -253,13 +250,13 @@ impl Session<'_> {
         &'c self,
         messages: Vec<Message<'c>>,
         marks: [Option<usize>; 2],
+        tokens: u64,
         purpose: Purpose,
     ) -> Call<'c> {
-        let conversation = self.conversation(messages, marks);
         Call {
             endpoint: self.endpoint,
-            tokens: conversation.tokens(),
-            conversation,
+            tokens,
+            conversation: self.conversation(messages, marks),
             cache: &self.history.cache,
             account: &self.assignment.caller.account,
             purpose,

@@ -59,7 +59,7 @@ impl Session<'_> {
         {
             child.record(Entry::Outcome(Outcome { output, ..Outcome::default() })).await?;
         }
-        let own_steps = child.turn()?.earlier_steps + child.turn()?.steps.len();
+        let first_step = child.turn()?.steps_taken();
         let failure = Box::pin(child.take_steps(None)).await?;
         let (turn, cost) = (child.turn()?, child.turn_cost);
         let result = turn
@@ -74,7 +74,7 @@ impl Session<'_> {
             }
             (Some(failure), _) => failed(&format!("The skill did not finish: {}", failure.notice)),
             (None, Some(pause)) => Outcome {
-                output: format!("{PAUSED}\n{}", calls_since(turn, own_steps)),
+                output: format!("{PAUSED}\n{}", calls_since(turn, first_step)),
                 pause: Some(pause.clone()),
                 ..Outcome::default()
             },

@@ -33,8 +33,7 @@ pub enum Milestone {
 pub fn was_hard(turn: &Turn) -> bool {
     let troubled =
         turn.steps.iter().filter(|step| step.outcomes.iter().any(|outcome| outcome.failed));
-    turn.is_answered()
-        && (turn.earlier_steps + turn.steps.len() >= LONG || troubled.count() >= TROUBLED)
+    turn.is_answered() && (turn.steps_taken() >= LONG || troubled.count() >= TROUBLED)
 }
 
 /// A conversation as it stood, so that looking back on it holds up nothing.

@@ -25,7 +25,7 @@ impl Session<'_> {
     pub async fn take_steps(&mut self, order: Option<&Order>) -> Result<Option<Failure>> {
         let (mut repetition, limit) = (Repetition::default(), self.engine.limits.steps.get());
         let (language, turn) = (self.assignment.language, self.turn()?);
-        let first = turn.earlier_steps + turn.steps.len();
+        let first = turn.steps_taken();
         for step in first..limit {
             let order = order.filter(|_| step == 0);
             // What piled up during an outage must not take the answer from a turn that resumes.

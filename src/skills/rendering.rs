@@ -5,13 +5,15 @@ use std::path::Path;
 use super::Skill;
 use crate::disk;
 
+const MEMORY_INDEX: &str = "<%= memories_meta %>";
 const MAX_FILES_LISTED: usize = 20;
 
 /// What a skill's placeholders stand for.
 pub struct Occasion<'a> {
     pub arguments: &'a str,
     pub run_id: &'a str,
-    pub memory_index: &'a str,
+    /// Asked only for a skill that uses it, as it reads every topic.
+    pub memory_index: &'a dyn Fn() -> String,
 }
 
 /// It blocks.
@@ -20,8 +22,10 @@ pub fn render(skill: &Skill, instructions: &str, occasion: &Occasion<'_>) -> Str
     let base = folder.unwrap_or_default().display().to_string();
     let text =
         instructions.replace("{baseDir}", &base).replace("${CLAUDE_SESSION_ID}", occasion.run_id);
-    let mut text = with_arguments(&text, occasion.arguments)
-        .replace("<%= memories_meta %>", occasion.memory_index);
+    let mut text = with_arguments(&text, occasion.arguments);
+    if text.contains(MEMORY_INDEX) {
+        text = text.replace(MEMORY_INDEX, &(occasion.memory_index)());
+    }
 
     let files = supporting_files(skill);
     if !files.is_empty() {

@@ -109,29 +109,27 @@ fn clone(address: &str) -> Result<Vec<Pack>> {
 }
 
 fn read(url: &Url) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if let Some(path) = url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+    let bytes = if let Some(path) = url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+        let mut bytes = Vec::new();
         fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        (bytes.len() <= MAX_BYTES).then_some(bytes)
     } else {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(download(url, &mut bytes)).map_err(|error| anyhow!(error))?;
-    }
-    ensure!(bytes.len() <= MAX_BYTES, "it is over {} MiB", MAX_BYTES >> 20);
-    Ok(bytes)
+        runtime.block_on(download(url))?
+    };
+    bytes.with_context(|| format!("it is over {} MiB", MAX_BYTES >> 20))
 }
 
-async fn download(url: &Url, bytes: &mut Vec<u8>) -> Result<(), String> {
+/// `None` if it is too large.
+async fn download(url: &Url) -> Result<Option<Vec<u8>>> {
     let client = http::builder(&Proxy::default())
-        .map_err(|error| error.to_string())?
+        .map_err(anyhow::Error::from_boxed)?
         .redirect(Policy::default())
         .https_only(url.scheme() == "https")
         .timeout(DOWNLOAD_TIMEOUT);
     let fetch = async {
-        let mut response = client.build()?.get(url.clone()).send().await?.error_for_status()?;
-        while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() <= MAX_BYTES) {
-            bytes.extend(chunk);
-        }
-        Ok(())
+        let response = client.build()?.get(url.clone()).send().await?.error_for_status()?;
+        http::read_body(response, MAX_BYTES).await
     };
-    fetch.await.map_err(http::describe)
+    fetch.await.map_err(|error| anyhow!(http::describe(error)))
 }

@@ -276,6 +276,11 @@ impl Turn {
         self.earlier_steps > 0 || !self.steps.is_empty()
     }
 
+    /// With those that were compacted away.
+    pub fn steps_taken(&self) -> usize {
+        self.earlier_steps + self.steps.len()
+    }
+
     pub fn is_answered(&self) -> bool {
         self.steps.last().is_some_and(|step| step.reply.calls.is_empty())
     }

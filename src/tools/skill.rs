@@ -81,7 +81,7 @@ async fn invoke(call: Invocation<'_>) -> Result<Outcome> {
 /// whole conversation.
 fn load(library: &Library, skill: &Skill, caller: &Caller, arguments: &str) -> Result<Outcome> {
     let (instructions, licence) = library.instructions(skill)?;
-    let (run_id, memory_index) = (&caller.task.0.to_string(), &caller.memory_index().join("\n"));
+    let (run_id, memory_index) = (&caller.task.0.to_string(), &|| caller.memory_index().join("\n"));
     let text =
         redact(skills::render(skill, &instructions, &Occasion { arguments, run_id, memory_index }));
     let Front { forks, model, forbidden_tools, .. } = skill.front.clone();

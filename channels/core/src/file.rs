@@ -4,7 +4,7 @@ use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use reqwest::{Response, header::CONTENT_DISPOSITION, multipart};
 
-use crate::Fault;
+use crate::{Fault, http};
 
 /// For either direction. A platform may take less.
 pub const MAX_FILE_BYTES: usize = 20 << 20;
@@ -19,7 +19,7 @@ pub struct File {
 
 impl File {
     /// Stops reading at the limit.
-    pub async fn download(mut response: Response) -> Result<Self, Fault> {
+    pub async fn download(response: Response) -> Result<Self, Fault> {
         match response.status() {
             status if status.is_success() => {}
             status if status.is_server_error() => {
@@ -30,13 +30,7 @@ impl File {
         let disposition = response.headers().get(CONTENT_DISPOSITION);
         let name =
             disposition.and_then(|value| name_in(&String::from_utf8_lossy(value.as_bytes())));
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            if bytes.len() + chunk.len() > MAX_FILE_BYTES {
-                return Err(Self::too_large());
-            }
-            bytes.extend_from_slice(&chunk);
-        }
+        let bytes = http::read_body(response, MAX_FILE_BYTES).await?.ok_or_else(Self::too_large)?;
         Ok(Self { name: name.unwrap_or_default(), bytes: bytes.into() })
     }
 

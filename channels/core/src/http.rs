@@ -77,6 +77,21 @@ pub fn builder(proxy: &Proxy) -> Result<reqwest::ClientBuilder, Box<dyn Error + 
     })
 }
 
+/// `None` for a body of over `limit` bytes, of which the rest is not read.
+pub async fn read_body(
+    mut response: reqwest::Response,
+    limit: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > limit {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
+}
+
 /// An error and its causes, without the URL: Telegram and WeCom put credentials there.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
